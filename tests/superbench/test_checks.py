@@ -97,6 +97,7 @@ def test_the_kernels_compile(architecture):
     if torch.version.cuda is None:
         pytest.skip("NVRTC comes with a CUDA build of torch")
     assert b"chase" in cuda.compile_module("transfers", architecture)
+    assert b"fp64_product" in cuda.compile_module("fp64_product", architecture)
 
 
 def test_they_are_ordinary_checks(tmp_path):
@@ -114,6 +115,8 @@ def node():
 
 
 LAYERS = {"seconds": 0.01, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
+SHARDS = {"rows": 7, "depth": 9, "columns": 5, "steps": 2}  # odd, so that no row is made of 8-byte words
+OVERLAP = {"rows": 3, "depth": 5, "columns": 7, "message": 9, "ratio": 2, "rounds": 3, "steps": 2}
 LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 16, "sequence_length": 4, "steps": 3}
 
 
@@ -124,6 +127,9 @@ LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 
         ("net.layers", LAYERS | {"computation": "addmm", "communication": "all_gather", "activation": "tanh"}, None),
         ("net.layers", LAYERS | {"computation": "mul", "communication": "all_to_all", "activation": "sigmoid"}, None),
         ("net.layers", LAYERS, "bit-flip"),
+        *(("net.shards", SHARDS, inject) for inject in (None, "bit-flip")),
+        ("net.shards", SHARDS | {"joins": ["all_gather"]}, "no-op"),
+        *(("net.overlap", OVERLAP, inject) for inject in (None, "bit-flip", "no-op")),
         ("model.data-parallel", LSTM, None),
         ("model.data-parallel", LSTM, "no-op"),
     ],

@@ -92,7 +92,7 @@ def test_every_benchmark_of_our_own_gives_superbenchs_names(execute, tmp_path, m
         "nvbandwidth": (105, "host_to_device_memcpy_ce_cpu0_gpu1_bw device_to_device_latency_sm_sum_lat"),
         "nccl-bw": (6, "allreduce_8_time allreduce_16_busbw"),
         "sharding-matmul": (2, "allreduce_time allgather_time"),
-        "computation-communication-overlap": (1, "matmul_time"),
+        "computation-communication-overlap": (2, "mul_time matmul_time"),
         "dist-inference": (6, "step_times step_times_99.9"),
         "cpu-stream": (17, "threads triad_throughput copy_time_avg"),
         "cpu-memory-bw-latency": (None, "mem_latency_matrix_numa_0_0_lat mem_max_bandwidth_3_1_reads-writes_bw"),

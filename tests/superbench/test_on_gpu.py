@@ -11,6 +11,13 @@ def test_each_benchmark_is_verified_on_a_real_gpu(execute):
         "kernel-launch": {"parameters": {"num_steps": 1000, "interval": 0}},
         "cublaslt-gemm": {"parameters": {"shapes": "512,256,1024", "batch": 2, "in_types": "fp64 fp32 fp16 int8"}},
         "gemm-flops": {"parameters": {"m": 1024, "n": 1024, "k": 1024}},
+        "gemm-flops:odd": {"parameters": {"m": 131, "n": 257, "k": 77, "precision": "fp64 fp32"}},
+        "nccl-bw": {"parameters": {"minbytes": "8G", "operation": "allgather"}},
+        "sharding-matmul": {"frameworks": ["pytorch"], "parameters": {"m": 33, "n": 65, "k": 17, "num_steps": 2}},
+        "computation-communication-overlap": {
+            "frameworks": ["pytorch"],
+            "parameters": {"num_warmup": 0, "num_steps": 2},
+        },
         "cublas-function": {"parameters": few},
         "cudnn-function": {"parameters": few},
         "gpu-stream": {"parameters": {"size": 1 << 24}},

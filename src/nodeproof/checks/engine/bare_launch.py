@@ -1,7 +1,7 @@
-"""Single launches of a tiny kernel, with as little of Python in the timed span as can be had.
+"""Single launches of an empty kernel, with as little of Python in the timed span as can be had.
 
 One launch takes microseconds, so each call to the driver has its arguments converted beforehand and keeps the
-interpreter's lock. Errors are sticky in CUDA, and the kernel's own count shows a launch that failed.
+interpreter's lock. Every launch's status is still read, and so is that of the wait for it.
 """
 
 import ctypes
@@ -19,22 +19,20 @@ class _Configuration(ctypes.Structure):
 
 
 class BareLaunch:
-    def __init__(self, counter: torch.Tensor) -> None:
+    def __init__(self) -> None:
         driver = self._driver = ctypes.PyDLL("libcuda.so.1")
         module, function, self._start, self._end = (c_void_p() for _ in range(4))
         major, minor = torch.cuda.get_device_capability()
-        self._address = c_void_p(counter.data_ptr())
-        parameters = (c_void_p * 1)(ctypes.addressof(self._address))
         status = (
             driver.cuModuleLoadData(byref(module), cuda.cached_module("transfers", 10 * major + minor))
-            or driver.cuModuleGetFunction(byref(function), module, b"mark")
+            or driver.cuModuleGetFunction(byref(function), module, b"nothing")
             or driver.cuEventCreate(byref(self._start), 0)
             or driver.cuEventCreate(byref(self._end), 0)
         )
         if status:
             raise RuntimeError(f"CUDA error {status} while loading a kernel")
         one_thread = byref(_Configuration(shape=(c_uint * 6)(*[1] * 6)))
-        self._launch = partial(driver.cuLaunchKernelEx, one_thread, _converted(function), byref(parameters), None)
+        self._launch = partial(driver.cuLaunchKernelEx, one_thread, _converted(function), None, None)
 
     def by_events(self, count: int) -> float:
         """Seconds between an event before each launch and one after it, summed."""
@@ -43,10 +41,9 @@ class BareLaunch:
         milliseconds, total = c_float(), 0.0
         for _ in range(count):
             record(start, None)
-            launch()
+            launched = launch()
             record(end, None)
-            wait(end)
-            if status := elapsed(byref(milliseconds), start, end):
+            if status := launched or wait(end) or elapsed(byref(milliseconds), start, end):
                 raise RuntimeError(f"CUDA error {status} while timing a kernel")
             total += milliseconds.value
         return total / 1000
@@ -55,8 +52,8 @@ class BareLaunch:
         launch, wait = self._launch, self._driver.cuCtxSynchronize
         start = time.perf_counter()
         for _ in range(count):
-            launch()
-            wait()
+            if status := launch() or wait():
+                raise RuntimeError(f"CUDA error {status} while timing a kernel")
         return time.perf_counter() - start
 
 

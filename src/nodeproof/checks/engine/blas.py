@@ -46,6 +46,7 @@ _TF32_MATH, _NOT_SUPPORTED = 3, 15
 _CANDIDATES, _TUNING_CALLS = 8, 20
 _FP8_SUMS_STALL = 2.0**13  # fast accumulation may drop what is added to a sum beyond this
 _ELEMENTS_AT_ONCE = 1 << 24
+_FP64_TILE = 128
 
 
 class _Heuristic(ctypes.Structure):
@@ -101,7 +102,17 @@ class Matrices:
             a, b = self.a.to(wide), self.b.to(wide)
             a, b = a.mT if self.product.transpose_a else a, b.mT if self.product.transpose_b else b
             return lambda: output.copy_((b @ a).clamp(-128, 127) if output.dtype == torch.int8 else b @ a)
+        if self.product.type == "fp64" and not self.product.tensor_cores:
+            return self._own_fp64(output)
         return self._light(output, tune) if self.product.library == "cublaslt" else self._classic(output)
+
+    def _own_fp64(self, output: Tensor) -> Operation:
+        product = self.product
+        a = self.a if product.transpose_a else self.a.mT.contiguous()
+        b = self.b.mT.contiguous() if product.transpose_b else self.b
+        tiles = self.batch * math.ceil(product.m / _FP64_TILE) * math.ceil(product.n / _FP64_TILE)
+        sides = product.m, product.n, product.k
+        return cuda.kernel("fp64_product", "fp64_product", output, a, b, *sides, blocks=tiles, threads=256)
 
     def _classic(self, output: Tensor) -> Operation:
         product, blas, batched = self.product, cuda.library("cublas"), self.product.batch > 0

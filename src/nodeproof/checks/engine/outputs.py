@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from nodeproof.numerics.patterns import differing_bits
 POISON = 0x7FFFFFFF  # as 32-bit words: NaN in every float type, and beyond any of our integer products
 BATCH = 4
 _WORDS_IN_A_PAGE = 1024
+_COUNTED_AT_ONCE = 1 << 24  # torch widens each flag to 8 bytes to count it
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -47,12 +49,17 @@ class Difference:
 
 
 def difference(actual: Tensor, expected: Tensor) -> Difference | None:
-    if torch.equal(actual.view(torch.int64), expected.view(torch.int64)):
+    # Wide words compare fastest, where the rows are made of whole ones.
+    whole = all(each.shape[-1] * each.element_size() % 8 == 0 for each in (actual, expected))
+    words = partial(Tensor.view, dtype=torch.int64) if whole else bits_of
+    if torch.equal(words(actual), words(expected)):
         return None
-    found, wanted = bits_of(actual).view(-1), bits_of(expected).view(-1)
-    unequal = found != wanted
+    found, wanted = bits_of(actual), bits_of(expected)
+    unequal = (found != wanted).reshape(-1)
     index = int(unequal.view(torch.uint8).argmax())
-    return Difference(index, int(wanted[index]), int(found[index]), actual.element_size(), int(unequal.count_nonzero()))
+    place = torch.unravel_index(torch.tensor(index), found.shape)
+    count = sum(int(part.count_nonzero()) for part in unequal.split(_COUNTED_AT_ONCE))
+    return Difference(index, int(wanted[place]), int(found[place]), actual.element_size(), count)
 
 
 class Outputs:

@@ -26,7 +26,7 @@ class Product:
     transpose_b: bool = False
     constant: bool = False  # ones by twos, which draw little power; otherwise random values of -1, 0 and 1
     library: Literal["cublaslt", "cublas", "cublas-ex"] = "cublaslt"
-    tensor_cores: bool = True  # only cuBLASLt can be told to do without
+    tensor_cores: bool = True  # without them, fp64 takes a kernel of our own; otherwise only cuBLASLt obeys
     name: str = ""
 
 

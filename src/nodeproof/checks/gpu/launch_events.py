@@ -11,6 +11,8 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
 from nodeproof.checks.timer import wall_clock
 
+_BLOCK = 10_000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -26,21 +28,31 @@ def run(context: Context, settings: Settings) -> None:
 
     counter = context.device.empty(1, dtype=torch.int64)
 
-    def on_cpu(count: int) -> float:
-        return wall_clock(lambda: counter.add_(1), count)
-
     def measure(name: str, launches: Callable[[int], float]) -> None:
+        """An empty kernel has no output. An untimed count after each block shows that the stream does its work."""
         context.step(name)
         launches(settings.warm_up)
         counter.zero_()
         context.device.synchronize()
-        seconds = [0.0]
-        context.saboteur.wrap(lambda: seconds.append(launches(settings.launches)), lambda: counter)()
-        if not (verified := int(counter) == settings.launches * max(1, len(seconds) - 1)):
-            context.wrong_answer(f"counted {int(counter)} kernels where {settings.launches} were launched")
-        context.measure(name, [1e6 * sum(seconds) / settings.launches], verified=verified)
+        seconds, counts = 0.0, []
 
-    bare = BareLaunch(counter) if context.device.is_cuda else None
+        def all_blocks() -> None:
+            nonlocal seconds
+            for first in range(0, settings.launches, _BLOCK):
+                counts.append(min(_BLOCK, settings.launches - first))
+                seconds += launches(counts[-1])
+                counter.add_(counts[-1])
+                context.device.synchronize()
+
+        context.saboteur.wrap(all_blocks, lambda: counter)()
+        if not (verified := int(counter) == (expected := max(sum(counts), settings.launches))):
+            context.wrong_answer(f"counted to {int(counter)} in place of {expected} between its empty kernels")
+        context.measure(name, [1e6 * seconds / settings.launches], verified=verified)
+
+    def on_cpu(count: int) -> float:
+        return wall_clock(lambda: None, count)
+
+    bare = BareLaunch() if context.device.is_cuda else None
     measure("events", bare.by_events if bare else on_cpu)
     time.sleep(settings.rest)
     measure("wall", bare.by_wall_clock if bare else on_cpu)
@@ -48,7 +60,7 @@ def run(context: Context, settings: Settings) -> None:
 
 CHECK = Check(
     name="gpu.launch-events",
-    summary="Mean time of one tiny kernel, launched and waited for alone: between two events, and by the host's clock",
+    summary="Mean time of one empty kernel, launched and waited for alone: between two events, and by the host's clock",
     run=run,
     settings=Settings,
     metrics=(Metric("events", "us", "lower"), Metric("wall", "us", "lower")),

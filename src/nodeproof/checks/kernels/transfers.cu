@@ -24,5 +24,4 @@ extern "C" __global__ void chase(long long *end, const long long *ring, long lon
   *end = place;
 }
 
-// Nothing waits for the sum, so this ends about as soon as an empty kernel, yet leaves proof of having run.
-extern "C" __global__ void mark(unsigned long long *counter) { atomicAdd(counter, 1ull); }
+extern "C" __global__ void nothing() {}

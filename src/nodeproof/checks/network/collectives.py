@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.network.ranks import Meeting, run_ranks
+from nodeproof.checks.network.ranks import Meeting, RankCount, run_ranks
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.files import GIB, MIB
 
@@ -25,7 +25,7 @@ class Settings:
     max_bytes: Annotated[int, Meta(ge=4, description="The largest message, if memory allows")] = 256 * MIB
     factor: Annotated[int, Meta(ge=2, description="From one size to the next")] = 512
     matrix: Annotated[int, Meta(ge=16, le=32768, description="Side of the matrices; at most 512 on a CPU")] = 4096
-    ranks: Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")] = 0
+    ranks: RankCount = 0
 
     def sizes(self, most: int) -> list[int]:
         """The largest is always among them, since it is the one that shows bandwidth."""

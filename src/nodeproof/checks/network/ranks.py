@@ -11,13 +11,16 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
-from typing import Any, cast
+from typing import Annotated, Any, cast
+
+from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import CannotTest
 
 _CPU_RANKS = 2
 RANK_FAILED = "rank-failed"
+RankCount = Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")]
 
 
 @dataclass(frozen=True, kw_only=True)

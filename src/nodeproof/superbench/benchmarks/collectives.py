@@ -5,12 +5,10 @@ import statistics
 from typing import TYPE_CHECKING
 
 from nodeproof.checks.network.collectives import Collective, bus_factor
-from nodeproof.superbench.benchmarks.products import sides
+from nodeproof.superbench.benchmarks.products import sides, steps
 from nodeproof.superbench.benchmarks.spec import (
     DISTRIBUTED,
     Benchmark,
-    Code,
-    Failure,
     Parameter,
     Values,
     count,
@@ -25,6 +23,7 @@ _OPERATIONS: dict[str, Collective] = {
     "reducescatter": "reduce_scatter", "alltoall": "all_to_all",
 }  # fmt: skip
 _SECONDS_FOR_A_SIZE = 0.1
+_ROUNDS_IN_A_STEP = 100  # of the overlap benchmark, where no parameter sets them
 PERCENTILES = ("50", "90", "95", "99", "99.9")
 
 
@@ -61,36 +60,23 @@ def _nccl(session: "Session", values: Values) -> None:
         session.note(f"sizes above {largest:,} bytes are left out: the copies that verify them do not fit in memory")
 
 
-def _cube(values: Values, repeats: int = 1) -> int:
-    """The side of a square product with as much work."""
-    return int(min(max(round((values.m * values.n * values.k * repeats) ** (1 / 3)), 16), 32768))
-
-
-def _seconds(values: Values, step: float) -> float:
-    """The checks choose their own number of steps, to fill a time."""
-    return float(min(values.num_steps * step, 60))
+def _step_times(session: "Session", check: str, values: Values, **settings: object) -> dict[str, float]:
+    counts = {"warm_up": values.num_warmup, "steps": values.num_steps}
+    result = session.together(check, settings | counts, session.group.ranks)
+    return {str(found.part): found.value for found in result.measurements if found.verified}
 
 
 def _sharding(session: "Session", values: Values) -> None:
-    settings = {"operations": ["sharded_matmul"], "matrix": _cube(values), "seconds": _seconds(values, 0.012)}
-    for found in session.together("net.collectives", settings, session.group.ranks).measurements:
-        mode = found.metric.removeprefix("matmul_").replace("_", "")
-        if found.verified and mode in values.mode:
-            session.report(f"{mode}_time", 2 * values.m * values.n * values.k / found.value / 1e9, "max")
+    shape, joins = {"rows": values.n, "depth": values.k, "columns": values.m}, [_OPERATIONS[m] for m in values.mode]
+    for name, milliseconds in _step_times(session, "net.shards", values, joins=joins, **shape).items():
+        session.report(f"{name.replace('_', '')}_time", milliseconds, "max")
 
 
 def _overlap(session: "Session", values: Values) -> None:
-    if "matmul" not in values.kernel:
-        raise Failure(Code.UNSUPPORTED, "only the kernel matmul is overlapped")
-    if "mul" in values.kernel:
-        session.note("mul_time is left out: only a matrix product is overlapped")
-    size = 4 * values.p * values.q
-    settings = {"operations": ["overlap"], "matrix": _cube(values, values.ratio), "min_bytes": size, "max_bytes": size}
-    for found in session.together(
-        "net.collectives", settings | {"seconds": _seconds(values, 0.0015)}, session.group.ranks
-    ).measurements:
-        if found.verified and found.metric == "overlap_time":
-            session.report("matmul_time", found.value / 1000, rank=None)
+    shape = {"rows": values.m, "depth": values.k, "columns": values.n, "message": values.p * values.q}
+    work = {"kernels": values.kernel, "ratio": values.ratio, "rounds": _ROUNDS_IN_A_STEP}
+    for name, milliseconds in _step_times(session, "net.overlap", values, **shape, **work).items():
+        session.report(f"{name}_time", milliseconds, rank=None)
 
 
 def _inference(session: "Session", values: Values) -> None:
@@ -101,7 +87,7 @@ def _inference(session: "Session", values: Values) -> None:
         "communication": _OPERATIONS[values.communication_kernel],
         "activation": values.activation_kernel,
         "graph": values.use_cuda_graph,
-        "seconds": _seconds(values, 0.0003),
+        "seconds": min(values.num_steps * 0.0003, 60),  # the check chooses its own number of steps
     }
     result = session.together("net.layers", settings, session.group.ranks)
     if any(found.verified for found in result.measurements):
@@ -109,10 +95,6 @@ def _inference(session: "Session", values: Values) -> None:
         session.report("step_times", statistics.fmean(times), "max")
         for rank in PERCENTILES:
             session.report(f"step_times_{rank}", times[-int(-len(times) * float(rank) // 100) - 1], "max")
-
-
-def _steps(warm_up: int, timed: int) -> tuple[Parameter, ...]:
-    return Parameter("num_warmup", warm_up), count("num_steps", timed, "Scales the time spent measuring.")
 
 
 def _unused(**defaults: object) -> tuple[Parameter, ...]:
@@ -123,7 +105,7 @@ ALL = (
     Benchmark(
         name="nccl-bw",
         run=_nccl,
-        how="`net.collectives` in float, with one process for each GPU, up to a twelfth of a GPU's memory",
+        how="`net.collectives` in float, with one process for each GPU, up to two sevenths of a GPU's free memory",
         caveat="small messages carry torch.distributed's overhead, and a time is the slowest rank's, not the mean",
         own=(
             Parameter("operation", "allreduce", "The collective.", tuple(_OPERATIONS)),
@@ -140,12 +122,11 @@ ALL = (
     Benchmark(
         name="pytorch-sharding-matmul",
         run=_sharding,
-        how="the sharded product of `net.collectives`",
-        caveat="the product is square, with the same work, and runs in full fp32 where SuperBench's images use TF32",
+        how="`net.shards`: constant fp32 matrices, with TF32 as in SuperBench's images",
         own=(
             *sides(16000, 12288, 12288),
             several("mode", ("allreduce", "allgather"), "How the shards are joined."),
-            *_steps(10, 500),
+            *steps(10, 500),
             *DISTRIBUTED,
         ),
         needs_gpu=True,
@@ -154,15 +135,14 @@ ALL = (
     Benchmark(
         name="pytorch-computation-communication-overlap",
         run=_overlap,
-        how="the overlap of `net.collectives`; no mul_time",
-        caveat="one square product in full fp32 stands for the `ratio` small ones",
+        how="`net.overlap`, in steps of 100 all-reduces; every rank reports the slowest one's time",
         own=(
             *sides(640, 1880, 1024),
             count("p", 5000, "Rows of the message."),
             count("q", 1400, "Columns of the message."),
-            count("ratio", 30, "Products for each message."),
+            count("ratio", 30, "Kernels for each message."),
             several("kernel", ("mul", "matmul"), "The computation."),
-            *_steps(64, 2048),
+            *steps(64, 2048),
             *DISTRIBUTED,
         ),
         needs_gpu=True,
@@ -183,8 +163,8 @@ ALL = (
             Parameter("activation_kernel", "relu", "Last.", ("relu", "sigmoid", "tanh")),
             Parameter("precision", "float32", "Of all tensors.", ("float64", "float32", "float16", "bfloat16")),
             Parameter("use_cuda_graph", False, "Replay each step as a CUDA graph."),
-            *_steps(50, 10000),
-            *_unused(use_pytorch=False, tune_gemm=False, alpha=1.0, beta=1.0),
+            count("num_steps", 10000, "Scales the time spent measuring."),
+            *_unused(num_warmup=50, use_pytorch=False, tune_gemm=False, alpha=1.0, beta=1.0),
             *DISTRIBUTED,
         ),
         needs_gpu=True,

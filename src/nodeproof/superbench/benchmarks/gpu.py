@@ -55,8 +55,7 @@ ALL = (
     Benchmark(
         name="kernel-launch",
         run=_kernel_launch,
-        how="`gpu.launch-events`: one kernel at a time, which counts itself",
-        caveat="a counting kernel launched from Python took 0.6 to 0.8 microseconds more than SuperBench's on an H100",
+        how="`gpu.launch-events`: one empty kernel at a time",
         own=(*steps(100, 2_000_000), Parameter("interval", 2000, "Milliseconds between the two figures.")),
         needs_gpu=True,
     ),

@@ -1,10 +1,13 @@
 """The PyTorch models, ort-inference and tensorrt-inference."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nodeproof.checks.workloads.models.table import MODELS
+from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Result
 from nodeproof.superbench.benchmarks.collectives import PERCENTILES
 from nodeproof.superbench.benchmarks.products import steps
@@ -40,38 +43,43 @@ def _workloads(result: Result) -> Iterator[tuple[list[str], dict[str, Any]]]:
     return ((part.split("/"), facts) for part, facts in result.facts.get("workloads", {}).items() if part in verified)
 
 
-def _model(model: str, session: "Session", values: Values) -> None:
-    for name in (name for name in values.precision if name in _SKIPPED):
-        session.note(f"the precision {name} is left out: the models run in float16, bfloat16, float32 and float64")
-    # SuperBench's float32 is TF32 unless force_fp32 is set, and its 16-bit weights are cast, not mixed.
-    wanted = [_SHORT[name] for name in values.precision if name not in _SKIPPED]
-    if not (precisions := ["tf32" if name == "fp32" and not values.force_fp32 else name for name in wanted]):
+def _precisions(model: str, session: "Session", values: Values) -> dict[bool, list[str]]:
+    """Our names for them, by whether the batch comes from pinned memory."""
+    grouped = defaultdict[bool, list[str]](list)
+    for name in dict.fromkeys(values.precision):
+        if name in _SKIPPED:
+            session.note(f"the precision {name} is left out: the models run in float16, bfloat16, float32 and float64")
+            continue
+        # SuperBench casts images and features on the host, after pinning, which leaves them on ordinary pages.
+        pinned = values.pin_memory and (name == "float32" or MODELS[model].library == "transformers")
+        # Its float32 is TF32 unless force_fp32 is set.
+        grouped[pinned].append("tf32" if name == "float32" and not values.force_fp32 else _SHORT[name])
+    if not grouped:
         raise Failure(Code.NO_PRECISION, "none of the precisions can be run")
+    return grouped
+
+
+def _model(model: str, session: "Session", values: Values) -> None:
+    precisions = _precisions(model, session, values)
     if values.enable_determinism:
         session.note("deterministic_* is left out: two runs are compared bit for bit instead, and a difference fails")
     settings = {
         **{ours: getattr(values, theirs) for theirs, ours in _SHAPE.items() if hasattr(values, theirs)},
-        **{"models": [model], "precisions": precisions, "batch_size": values.batch_size},
-        **{
-            "warmup_steps": max(values.num_warmup, 1),
-            "steps": max(values.num_steps, 0),
-            "seconds": values.duration or 10,
-        },
-        **{"channels_last": False, "autotune": not values.enable_determinism},
-        **{"copy_inputs": not values.exclude_copy_time, "deterministic": values.enable_determinism},
+        "models": [model],
+        "batch_size": values.batch_size,
+        "warmup_steps": max(values.num_warmup, 1),
+        "steps": max(values.num_steps, 0),
+        "seconds": values.duration or 10,
+        "channels_last": False,
+        "autotune": not values.enable_determinism,
+        "deterministic": values.enable_determinism,
+        "copy_inputs": not values.exclude_copy_time,
     }
-    group, gpus = session.group, [] if values.no_gpu or not session.inventory.gpus else session.gpus
+    gpus = [] if values.no_gpu or not session.inventory.gpus else session.gpus
     if not gpus:
         session.note("it ran on the CPU")
-    for action in dict.fromkeys(values.model_action):
-        if action == "train" and group.ranks * len(group.hosts) > 1:
-            shared = settings | {"mixed": False, "steps": max(values.num_steps, 0) or 2048}
-            results = [session.together("model.data-parallel", shared, group.ranks, on_cpu=not gpus)]
-        elif 0 < len(gpus) < group.ranks:
-            raise Failure(Code.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
-        else:
-            cast = {"mixed": False} if action == "train" else {}
-            results = session.check(f"model.{action}", settings | cast, gpus[: group.ranks])
+    for action, (pinned, names) in itertools.product(dict.fromkeys(values.model_action), precisions.items()):
+        results = _act(session, action, settings | {"precisions": names, "pin_inputs": pinned}, gpus)
         for rank, result in enumerate(results):
             for (_, precision), facts in _workloads(result):
                 prefix = f"{precision.replace('tf32', 'fp32')}_{action}"
@@ -80,6 +88,19 @@ def _model(model: str, session: "Session", values: Values) -> None:
                     milliseconds = facts["step_ms"][figure]
                     session.report(f"{prefix}_step_time{ending}", milliseconds, rank=rank)
                     session.report(f"{prefix}_throughput{ending}", 1000 * values.batch_size / milliseconds, rank=rank)
+
+
+def _act(session: "Session", action: str, settings: dict[str, Any], gpus: list[Gpu]) -> list[Result]:
+    """One result for training, which the ranks do together, and one for each rank's inference."""
+    group = session.group
+    if action == "train":
+        settings = settings | {"mixed": False}  # SuperBench's 16-bit weights are cast
+        if group.ranks * len(group.hosts) > 1:
+            counted = settings | {"steps": settings["steps"] or 2048}
+            return [session.together("model.data-parallel", counted, group.ranks, on_cpu=not gpus)]
+    if 0 < len(gpus) < group.ranks:
+        raise Failure(Code.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
+    return session.check(f"model.{action}", settings, gpus[: group.ranks])
 
 
 def _parameters(model: str) -> tuple[Parameter, ...]:
@@ -147,7 +168,8 @@ _OF_MODELS = (
     Parameter("force_fp32", False, "Keep TF32 out of float32."),
     Parameter("exclude_copy_time", False, "Do not copy the batch from the host in every step."),
     Parameter("enable_determinism", False, "First compare two deterministic runs bit for bit."),
-    *(Parameter(name, value) for name, value in (("sample_count", 1024), ("num_workers", 8), ("pin_memory", False))),
+    Parameter("pin_memory", False, "Copy tokens and float32 inputs from pinned memory."),
+    *(Parameter(name, value) for name, value in (("sample_count", 1024), ("num_workers", 8))),
     *(
         Parameter(name, value)
         for name, value in (("log_n_steps", 0), ("deterministic_seed", 42), ("check_frequency", 100))

@@ -141,7 +141,7 @@ ALL = (
         name="gemm-flops",
         run=_gemm_flops,
         how="`gpu.gemm-shapes` on small random integers, with tensor cores only for the _tc names; no int4_tc",
-        caveat="the kernels are cuBLASLt's, not SuperBench's fixed CUTLASS ones",
+        caveat="the kernels are cuBLASLt's, and our own for fp64, not SuperBench's fixed CUTLASS ones",
         own=(
             *sides(16384, 16384, 16384),
             Parameter("num_warmup", 5, "Untimed steps."),

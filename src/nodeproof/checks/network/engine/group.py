@@ -1,10 +1,12 @@
 """One rank's view of its group: joining it, and timing an operation in step with the other ranks."""
 
 import os
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cache
 
 import torch
 import torch.distributed as dist
@@ -13,13 +15,14 @@ from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: i
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.engine.device import Device, open_cuda
-from nodeproof.checks.engine.outputs import BATCH, POISON, difference
+from nodeproof.checks.engine.outputs import BATCH, difference, poison
 from nodeproof.checks.network.ranks import Rank
 from nodeproof.checks.spec import CannotTest
-from nodeproof.checks.timer import Operation, Timing, sample
+from nodeproof.checks.timer import Clock, Operation, Timing, sample, wall_clock
 
 _PATIENCE = timedelta(minutes=10)  # the check's own deadline comes first
 _MAX_SAMPLES = 200
+_CPU_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,55 @@ class Group:
         dist.all_reduce(shared, dist.ReduceOp.MAX)
         return float(shared.item())
 
-    def time(self, name: str, case: Case, seconds: float) -> Timing:
+    def scaled(self, side: int) -> int:
+        """A size for this device. CPU ranks only prove the method, so theirs are small."""
+        return side if self.device.is_cuda else min(side, _CPU_SIDE)
+
+    def time(self, name: str, case: Case, seconds: float, calls: int = BATCH) -> Timing:
+        """Batches of `calls` calls, by the device's clock, for about so long."""
+        take = self._sampler(name, case, calls, self.device.clock)
+        pilot = take(1)
+        if not pilot.verified:
+            return pilot
+        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.highest(time.monotonic() - pilot.start)))))
+
+    def report_steps(self, part: str, name: str, case: Case, warm_up: int, steps: int) -> bool:
+        """Send the mean `step_time` of single calls by the host's clock, and say whether all were right."""
+
+        def finished(operation: Operation, calls: int) -> float:
+            return wall_clock(operation, calls) + wall_clock(self.device.synchronize, 1)
+
+        self.context.step(name)
+        take = self._sampler(name, case, 1, finished)
+        if (timing := take(max(warm_up - 2, 0))).verified:  # each take begins with an untimed call of its own
+            timing = take(steps)
+        self.context.measure_timed("step_time", [1000 * statistics.fmean(timing.seconds)], timing, part=part)
+        return timing.verified
+
+    def _sampler(self, name: str, case: Case, calls: int, own_clock: Clock) -> Callable[[int], Timing]:
         """Each timed call has outputs of its own, and all are verified. A sample is the slowest rank's time."""
-        *batch, spare = [[torch.zeros_like(tensor) for tensor in case.expected] for _ in range(BATCH + 1)]
+
+        def allocate() -> list[Tensor]:
+            return [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in case.expected]
+
+        batch, spare = [allocate() for _ in range(calls)], cache(allocate)  # only an injected fault calls more often
         waiting: list[list[Tensor]] = []
-        latest = spare
+        latest = batch[0]
 
         def prepare() -> None:
             waiting[:] = batch
             for outputs in batch:
                 for output, initial in zip(outputs, case.initial, strict=True):
-                    output.view(torch.int32).fill_(POISON) if initial is None else output.copy_(initial)
+                    poison(output) if initial is None else output.copy_(initial)
             self.highest(0)
 
         def call() -> None:
             nonlocal latest
-            latest = waiting.pop() if waiting else spare
+            latest = waiting.pop() if waiting else spare()
             case.call(latest)
 
-        def clock(operation: Operation, calls: int) -> float:
-            return self.highest(self.device.clock(operation, calls))
+        def clock(operation: Operation, count: int) -> float:
+            return self.highest(own_clock(operation, count))
 
         def verify() -> bool:
             pairs = (pair for outputs in batch for pair in zip(outputs, case.expected, strict=True))
@@ -75,13 +107,11 @@ class Group:
 
         def take(samples: int) -> Timing:
             # A count, never a time: ranks that stopped at different moments would wait for each other for ever.
-            return sample(operation, verify, seconds=0, clock=clock, prepare=prepare, calls=BATCH, min_samples=samples)
+            counts = {"calls": calls, "min_samples": samples, "max_samples": samples}
+            return sample(operation, verify, seconds=0, clock=clock, prepare=prepare, **counts)
 
         operation = self.context.saboteur.wrap(call, lambda: latest[0])
-        pilot = take(1)
-        if not pilot.verified:
-            return pilot
-        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.highest(time.monotonic() - pilot.start)))))
+        return take
 
 
 def join(context: Context, rank: Rank) -> Group:

@@ -16,17 +16,18 @@ from nodeproof.checks.network.ranks import Rank
 from nodeproof.files import MIB
 
 _EXACT_BELOW = 1 << 24
-_COPIES = BATCH + 8  # of a message: outputs, input, expected value, and room to work them out
+_COPIES = 2.5  # of a message, beside its outputs: the input, the expected value, and room to compare them
 _CPU_MATRIX = 512
 _IN_PLACE = ("all_reduce", "broadcast", "reduce")
 _OVERLAP_BYTES = 64 * MIB
+_LARGE = 512 * MIB
 
 
 def measure(context: Context, rank: Rank, settings: Settings) -> None:
     """Stops at the first wrong result, on every rank alike."""
     group = join(context, rank)
-    room = int(-group.highest(-group.device.memory()[0])) // _COPIES
-    sizes = settings.sizes(1 << max(room, 1).bit_length() - 1)
+    free = -group.highest(-group.device.memory()[0])
+    sizes = settings.sizes(1 << max(int(free / (_COPIES + 1)), 1).bit_length() - 1)
     side = settings.matrix if group.device.is_cuda else min(settings.matrix, _CPU_MATRIX)
     side = max(side // (2 * group.size), 1) * 2 * group.size
     operations = list(dict.fromkeys(settings.operations))
@@ -38,7 +39,7 @@ def measure(context: Context, rank: Rank, settings: Settings) -> None:
             right = _sharded_matmul(group, side, seconds)
         else:
             counts = dict.fromkeys(_count(name, size, group.size) for size in sizes)
-            right = all(_collective(group, name, count, seconds) for count in counts)
+            right = all(_collective(group, name, count, seconds, free) for count in counts)
         if not right:
             return
 
@@ -49,11 +50,15 @@ def _count(name: Collective, size: int, ranks: int) -> int:
     return max(size // 4 // step, 1) * step
 
 
-def _collective(group: Group, name: Collective, count: int, seconds: float) -> bool:
+def _collective(group: Group, name: Collective, count: int, seconds: float, free: float) -> bool:
     context, size = group.context, 4 * count
     what = f"{name} of {size:,} bytes"
     context.step(what)
-    timing = group.time(what, _case(group, name, count), seconds)
+    # A message too large for a batch of outputs takes long enough to be timed alone.
+    calls = BATCH if size * (_COPIES + BATCH) <= free / 2 else 1
+    if size >= _LARGE and group.device.is_cuda:
+        torch.cuda.empty_cache()  # the blocks of smaller messages are of no use, and NCCL cannot take them back
+    timing = group.time(what, collective_case(group, name, count), seconds, calls)
     context.measure_timed(f"{name}_time", [1e6 * each for each in timing.seconds], timing, size=size)
     if group.size > 1 or name not in _IN_PLACE:  # with one rank these move nothing, at any speed one likes
         context.measure_rate(f"{name}_algbw", size / 1e9, timing, size=size)
@@ -68,7 +73,7 @@ def _scattered(group: Group, count: int, below: int, stream: int = 0) -> Tensor:
     return words.bitwise_right_shift_(33).remainder_(below).float()
 
 
-def _case(group: Group, name: Collective, count: int) -> Case:
+def collective_case(group: Group, name: Collective, count: int) -> Case:
     """Rank r holds base + r + 1, so a piece from the wrong place or the wrong rank shows."""
     rank, ranks = group.rank, group.size
     base = _scattered(group, count, max(_EXACT_BELOW // ranks - ranks, 2))
@@ -99,7 +104,7 @@ def _overlap(group: Group, side: int, size: int, seconds: float) -> bool:
     """An all-reduce in the background of a product, as in the backward pass of data-parallel training."""
     context, (left, right, product) = group.context, _factors(group, side)
     context.step("a product overlapped with all_reduce")
-    exchange = _case(group, "all_reduce", _count("all_reduce", size, group.size))
+    exchange = collective_case(group, "all_reduce", _count("all_reduce", size, group.size))
 
     def together(out: Sequence[Tensor]) -> None:
         pending = dist.all_reduce(out[0], async_op=True)

@@ -74,6 +74,7 @@ class TorchSettings(LoopSettings):
     channels_last: Annotated[bool, Meta(description="Lay images out as tensor cores prefer")] = True
     autotune: Annotated[bool, Meta(description="Let cuDNN time its algorithms first, which can take a minute")] = False
     copy_inputs: Annotated[bool, Meta(description="Count a copy of the batch from the host in every step")] = False
+    pin_inputs: Annotated[bool, Meta(description="Make that copy from pinned memory, not from ordinary pages")] = True
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class Feed:
             network.to(memory_format=torch.channels_last)
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         self.inputs = inputs.to(job.device.torch)
-        self._source = inputs.pin_memory() if settings.copy_inputs and job.device.is_cuda else None
+        self._source = None
+        if settings.copy_inputs and job.device.is_cuda:
+            self._source = inputs.pin_memory() if settings.pin_inputs else inputs
 
     def __call__(self) -> Tensor:
         return self.inputs if self._source is None else self.inputs.copy_(self._source, non_blocking=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.network.ranks import Meeting, run_ranks
+from nodeproof.checks.network.ranks import Meeting, RankCount, run_ranks
 from nodeproof.checks.spec import Check, Metric, Stage
 
 
@@ -24,11 +24,11 @@ class Settings:
     activation: Annotated[Literal["relu", "sigmoid", "tanh"], Meta(description="Last")] = "relu"
     precision: Annotated[Literal["float64", "float32", "float16", "bfloat16"], Meta(description="Of all")] = "float32"
     graph: Annotated[bool, Meta(description="Replay each step as a CUDA graph")] = False
-    ranks: Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")] = 0
+    ranks: RankCount = 0
 
 
 def run(context: Context, settings: Settings, meeting: Meeting | None = None) -> None:
-    from nodeproof.checks.engine.layers import measure
+    from nodeproof.checks.network.engine.layers import measure
 
     run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
 

@@ -14,7 +14,7 @@ from nodeproof.checks.spec import CannotTest
 from nodeproof.numerics.tf32 import tf32
 
 if TYPE_CHECKING:
-    from nodeproof.checks.gpu.layers import Settings
+    from nodeproof.checks.network.layers import Settings
 
 
 def measure(context: Context, rank: Rank, settings: "Settings") -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.network.ranks import Meeting, run_ranks
+from nodeproof.checks.network.ranks import Meeting, RankCount, run_ranks
 from nodeproof.checks.spec import Check, Stage
 from nodeproof.checks.workloads.models.settings import MEMORY, TIMES, TrainSettings
 
@@ -15,11 +15,11 @@ from nodeproof.checks.workloads.models.settings import MEMORY, TIMES, TrainSetti
 class Settings(TrainSettings):
     # A count, never a time: ranks that stopped at different moments would wait for each other for ever.
     steps: Annotated[int, Meta(ge=1, le=1_000_000, description="Timed steps")] = 20
-    ranks: Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")] = 0
+    ranks: RankCount = 0
 
 
 def run(context: Context, settings: Settings, meeting: Meeting | None = None) -> None:
-    from nodeproof.checks.engine.data_parallel import train
+    from nodeproof.checks.workloads.models.data_parallel import train
 
     run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: train(own, rank, settings))
 
