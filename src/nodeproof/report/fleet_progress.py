@@ -1,36 +1,21 @@
 """Show a fleet's run as it goes, on standard error: live in a terminal, and as plain lines elsewhere."""
 
 from collections import Counter
-from typing import Self
-
-from rich.console import RenderableType
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
 
 from nodeproof.records.diagnosis import LinkMatrix
-from nodeproof.report.terminal import figure, open_console
+from nodeproof.report.live import LiveView
+from nodeproof.report.terminal import figure
 from nodeproof.report.text import printable
 
 _LISTED = 12  # tasks; beyond that they are counted by what they are doing
 _PLAIN_LINES = 20  # for each stage, beside those about trouble
 
 
-class FleetProgress:
+class FleetProgress(LiveView):
     def __init__(self) -> None:
-        self._console = open_console(stderr=True)
-        self._spinner = Spinner("line")
+        super().__init__()
         self._title, self._total, self._done, self._troubled = "starting", 0, 0, 0
         self._running: dict[str, str] = {}
-        self._live = Live(console=self._console, transient=True, refresh_per_second=4, get_renderable=self._view)
-
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
 
     def stage(self, title: str, tasks: int) -> None:
         self._title, self._total, self._done, self._troubled = title, tasks, 0, 0
@@ -49,15 +34,14 @@ class FleetProgress:
             line = printable(f"[{self._done}/{self._total}] {task}: {outcome}")
             self._console.print(line, style="yellow" if troubled else "", soft_wrap=True)
 
-    def _view(self) -> RenderableType:
-        running = self._running.copy()  # this runs in Rich's own thread
+    def _lines(self) -> list[str]:
+        running = self._running.copy()
         lines = [f"{self._title}: {self._done:,} of {self._total:,} done, {self._troubled:,} with trouble"]
         if len(running) <= _LISTED:
             lines += [f"  {task:<24} {step}" for task, step in sorted(running.items())]
         else:
             lines += [f"  {count:>6,} at {step}" for step, count in Counter(running.values()).most_common(_LISTED)]
-        self._spinner.update(text=Text("\n".join(map(printable, lines))))
-        return self._spinner
+        return lines
 
 
 def link_lines(matrices: list[LinkMatrix]) -> list[str]:
