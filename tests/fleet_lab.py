@@ -54,6 +54,7 @@ class Lab:
         self.home = self.folder / "home"
         self.home.mkdir()
         self.environment = {"PATH": PATH, "HOME": str(self.home), "PYTHONPATH": str(ROOT / "src"), "LANG": "C.UTF-8"}
+        self.environment["TMPDIR"] = str(self.folder)  # a host that is killed leaves its temporary files
         self._started = []
         first = [*isolate, "bash", "-c", "echo; cat; true"]  # bash reaps the orphans
         self._holder = subprocess.Popen(first, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self.environment)
@@ -177,7 +178,7 @@ def start_sshd(lab):
     lab.write("home/.ssh/known_hosts", f"h?,10.77.0.* {(lab.folder / 'host.pub').read_text()}")
     lab.write("home/.ssh/config", "IdentityFile ~/.ssh/id\nStrictHostKeyChecking yes\n")
     settings = f"HostKey {lab.folder}/host\nAuthorizedKeysFile .ssh/id.pub\nStrictModes no\nPidFile none\n"
-    config = lab.write("sshd_config", settings)
+    config = lab.write("sshd_config", f"{settings}SetEnv TMPDIR={lab.folder}\n")
     for host in lab.hosts:
         lab.serve("/usr/sbin/sshd", "-D", "-e", "-f", config, host=host)
     for host in lab.hosts:

@@ -125,7 +125,7 @@ class Agent:
             self.send("piece", encoded[start : start + protocol.PIECE])
 
     def _job(self, pool: Pool, request: JobRequest, cancel: threading.Event) -> Done:
-        child = pool.start(Job(**vars(request), on_message=self.send))
+        child = pool.start(Job(**vars(request), on_message=self.send, own_scratch=True))
         pool.wait([child], cancel.is_set)
         pool.stop(child)
         pool.wait([child])

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import os
+import secrets
 import selectors
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +19,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 import nodeproof
-from nodeproof.runner.server import MAX_PACKET, Notice, Request, kill_group
+from nodeproof.runner.server import MAX_PACKET, Notice, Request, kill_group, remove_scratch
 
 Ending = Literal["finished", "crashed", "timed-out", "stopped"]
 
@@ -38,6 +40,8 @@ class Job:
     on_message: Callable[[str, Any], None]
     needs_torch: bool = False
     environment: dict[str, str] = field(default_factory=dict)
+    # A process that is killed cannot tidy up. With this, `tempfile` uses a folder that is removed when the job ends.
+    own_scratch: bool = False
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,6 +54,7 @@ class Child:
     log: str = ""
     _pipe: int
     _output: int
+    _scratch: str | None = None
     _buffer: bytes = b""
     _done: bool = False
     _killed: tuple[Ending, float] | None = None
@@ -110,11 +115,12 @@ class Pool:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         child = server.children[number] = Child(job=job, _pipe=reader, _output=os.memfd_create("output"))
+        child._scratch = _scratch_name() if job.own_scratch else None
         self._selector.register(reader, selectors.EVENT_READ, child)
         with os.fdopen(os.memfd_create("argument"), "wb") as argument, contextlib.suppress(ConnectionError):
             argument.write(msgspec.json.encode(job.argument))
             argument.flush()
-            request = msgspec.json.encode(Request(number, job.function, job.environment))
+            request = msgspec.json.encode(Request(number, job.function, job.environment, child._scratch))
             socket.send_fds(server.channel, [request], [argument.fileno(), writer, child._output])
         os.close(writer)
         return child
@@ -188,6 +194,7 @@ class Pool:
         child.log = os.pread(child._output, _LOG_TAIL, max(0, size - _LOG_TAIL)).decode(errors="replace").strip()
         os.close(child._pipe)
         os.close(child._output)
+        remove_scratch(child._scratch)  # in case the server did not live to do it
         child.ending = "finished" if child._done else child._killed[0] if child._killed else "crashed"
         if child.ending == "crashed":
             child.reason = _describe_exit(exit_code)
@@ -207,6 +214,13 @@ class Pool:
         for child in server.children.values():
             self._end(child, server.process.returncode)
         server.children.clear()
+
+
+def _scratch_name() -> str | None:
+    try:
+        return f"{tempfile.gettempdir()}/nodeproof-{secrets.token_hex(4)}"
+    except FileNotFoundError:  # no folder can be written
+        return None
 
 
 def _describe_exit(code: int | None) -> str:

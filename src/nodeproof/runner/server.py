@@ -2,7 +2,7 @@
 
 Run as `python -m nodeproof.runner.server SOCKET_FD [MODULE...]`. A request is one packet with three descriptors:
 the job's argument, the pipe for its messages, and the file for whatever it prints. When the socket closes, every
-child is killed, so none outlives the supervisor however that ends.
+child is killed and its temporary files are removed, so neither outlives the supervisor however that ends.
 """
 
 import contextlib
@@ -12,12 +12,15 @@ import gc
 import os
 import pkgutil
 import select
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
@@ -31,6 +34,7 @@ class Request:
     job: int
     function: str  # "module:name" of a function(argument: bytes, emit)
     environment: dict[str, str]
+    scratch: str | None  # a folder to make for the job's temporary files
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Notice:
 
 
 def serve(channel: socket.socket) -> None:
-    jobs: dict[int, int] = {}  # by process id
+    jobs: dict[int, Request] = {}  # by process id
     wakeups, wake = socket.socketpair()
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
@@ -60,7 +64,7 @@ def serve(channel: socket.socket) -> None:
                     _become_child(request, descriptors, [channel, wakeups, wake])
                 with contextlib.suppress(OSError):  # both sides set the group, so it exists whichever runs first
                     os.setpgid(pid, pid)
-                jobs[pid] = request.job
+                jobs[pid] = request
                 for descriptor in descriptors:
                     os.close(descriptor)
                 channel.send(msgspec.json.encode(Notice(request.job, pid=pid)))
@@ -68,19 +72,27 @@ def serve(channel: socket.socket) -> None:
                 kill_group(ended.si_pid)  # whatever it left running; until it is reaped, its id cannot be reused
                 code = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
                 if ended.si_pid in jobs:
-                    channel.send(msgspec.json.encode(Notice(jobs.pop(ended.si_pid), exit_code=code)))
+                    request = jobs.pop(ended.si_pid)
+                    remove_scratch(request.scratch)
+                    channel.send(msgspec.json.encode(Notice(request.job, exit_code=code)))
     except ConnectionError:
         return
     finally:
         for pid in jobs:
             kill_group(pid)
-        for pid in jobs:
+        for pid, request in jobs.items():
             os.waitpid(pid, 0)
+            remove_scratch(request.scratch)
 
 
 def kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def remove_scratch(folder: str | None) -> None:
+    if folder is not None:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _become_child(request: Request, descriptors: list[int], inherited: list[socket.socket]) -> NoReturn:
@@ -97,6 +109,10 @@ def _become_child(request: Request, descriptors: list[int], inherited: list[sock
         os.dup2(output, 2)
         faulthandler.enable()
         os.environ.update(request.environment)
+        if request.scratch is not None:
+            with contextlib.suppress(OSError):  # most jobs need no file, so a full disk must not stop them here
+                Path(request.scratch).mkdir(mode=0o700)
+                tempfile.tempdir = request.scratch
         pipe = os.fdopen(messages, "wb")
 
         def emit(kind: str, content: Any) -> None:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import tempfile
 import threading
@@ -11,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -102,7 +104,7 @@ def _fork(work: Callable[[Team], T], size: int, on_gpus: bool, interruptible: In
     """CUDA has not been touched yet, so forking is safe, and saves each rank the import of torch."""
 
     def become_rank(rank: int, file: str, writer: Connection) -> None:
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        threading.Thread(target=_end_with_parent, args=(Path(file).parent,), daemon=True).start()
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         torch.set_num_threads(max(1, torch.get_num_threads() // size))
@@ -142,9 +144,10 @@ def _fork(work: Callable[[Team], T], size: int, on_gpus: bool, interruptible: In
     return results[0]
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: Path) -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
+        shutil.rmtree(folder, ignore_errors=True)  # the parent was killed before it could
         os._exit(3)
 
 
