@@ -10,7 +10,8 @@ class InputError(Exception):
 
     def __init__(self, cause: str, path: str | PathLike[str] | None = None, line: int | None = None) -> None:
         self.cause, self.path, self.line = cause, path, line
-        place = "" if path is None else f"{path}: " if line is None else f"{path}, line {line}: "
+        name = "standard input" if str(path) == "-" else path
+        place = "" if path is None else f"{name}: " if line is None else f"{name}, line {line}: "
         super().__init__(place + cause)
 
 

@@ -14,7 +14,7 @@ import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
-from nodeproof.files import write_atomically
+from nodeproof.files import unwritable, write_atomically
 from nodeproof.fleet.links import LinkTest
 from nodeproof.judge.network import LINKS, Link
 from nodeproof.judge.node import judge
@@ -155,7 +155,7 @@ def _append(path: Path, data: bytes) -> None:
         with path.open("ab") as file:
             file.write(data)
     except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror or error}", path) from error
+        raise unwritable(path, error) from error
 
 
 def _replay(journal: Path) -> Run | None:

@@ -23,13 +23,24 @@ FORMATS: dict[str, tuple[tuple[str, ...], Renderer]] = {
 }
 
 
+def _named(name: str) -> tuple[tuple[str, ...], Renderer]:
+    for known, (endings, render) in FORMATS.items():
+        if name.lower() == known or f".{name.lower()}" in endings:
+            return endings, render
+    raise InputError(unknown_name("format", name, FORMATS))
+
+
+def default_path(name: str | None) -> Path:
+    return Path("report").with_suffix(_named(name or "html")[0][0])
+
+
 def renderer_for(path: Path, name: str | None = None) -> Renderer:
     """By the format's name, or else by the ending of the file's."""
-    by_ending = {ending: render for endings, render in FORMATS.values() for ending in endings}
     if name is not None:
-        if render := FORMATS[name][1] if name in FORMATS else by_ending.get(f".{name}"):
-            return render
-        raise InputError(unknown_name("format", name, FORMATS))
+        return _named(name)[1]
+    if str(path) == "-":
+        raise InputError(f"--out - needs --format, with one of: {', '.join(FORMATS)}")
+    by_ending = {ending: render for endings, render in FORMATS.values() for ending in endings}
     if path.suffix.lower() not in by_ending:
         raise InputError(f"its name gives no format. Use --format, or end it in {', '.join(by_ending)}", path)
     return by_ending[path.suffix.lower()]

@@ -93,4 +93,7 @@ def render(logs: Logs, path: Path, name: str | None) -> bytes:
     for names, renderer in _RENDERERS.items():
         if (name or path.suffix.lower().lstrip(".")) in names:
             return renderer(logs).encode()
-    raise InputError(f"a report on MLPerf logs can be one of: {', '.join(names[0] for names in _RENDERERS)}", path)
+    raise InputError(
+        f"a report on MLPerf logs can be one of: {', '.join(names[0] for names in _RENDERERS)}",
+        None if str(path) == "-" else path,
+    )

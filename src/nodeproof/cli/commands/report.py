@@ -12,16 +12,16 @@ from nodeproof.files import write_atomically
 from nodeproof.ingest.mlperf import find_logs
 from nodeproof.report import page
 from nodeproof.report.fleet_text import show_headline
-from nodeproof.report.formats import FORMATS, renderer_for
+from nodeproof.report.formats import FORMATS, default_path, renderer_for
 from nodeproof.report.text import printable
 
-_OUT = "The file to write; its ending gives the format. Repeat for several. With -, standard output."
+_OUT = "Its ending gives the format. Repeat for several. With -, standard output. Default: report.html."
 
 
 def command(
     paths: ResultPaths,
-    out: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_OUT, show_default="report.html")] = None,
-    kind: Annotated[str | None, typer.Option("--format", help=f"One of: {', '.join(FORMATS)}.")] = None,
+    out: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_OUT)] = None,
+    kind: Annotated[str | None, typer.Option("--format", metavar="NAME", help=f"One of: {', '.join(FORMATS)}.")] = None,
     baseline: BaselineOption = None,
     gpu: GpuOption = None,
     as_json: JsonFlag = False,
@@ -30,7 +30,7 @@ def command(
     if logs := find_logs(paths):
         report_logs(logs, out or [], kind, as_json)
         return
-    renderers = {path: renderer_for(path, kind) for path in out or [Path("report.html")]}
+    renderers = {path: renderer_for(path, kind) for path in out or [default_path(kind)]}
     piped = renderers.pop(Path("-"), None)
     if piped and as_json:
         raise InputError("--json and --out - both need standard output. Choose one")
