@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from nodeproof.records.inventory import SURVEY_INTERRUPTED
 from nodeproof.records.results import COMPLETED, UNFINISHED, Finding, Result
 from nodeproof.records.run import Run
 
@@ -28,6 +29,9 @@ def _gap(code: str, message: str, action: str, gpu: int | None = None, check: st
 def judge_presence(run: Run) -> Iterator[Finding]:
     """Are the GPUs that the machine has all there, and usable?"""
     inventory = run.inventory
+    if SURVEY_INTERRUPTED in (inventory.nvml_error, *(gpu.error for gpu in inventory.gpus)):
+        yield _gap("interrupted", "The run ended before the GPUs had been surveyed.", _ACTIONS["interrupted"])
+        return
     if len(inventory.gpus) < run.limits.gpus:
         message = f"The node shows {len(inventory.gpus)} GPUs, where {run.limits.gpus} are required."
         yield Finding(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of NVML or of a GPU
+
 
 @dataclass(kw_only=True, slots=True)
 class Gpu:

@@ -14,6 +14,7 @@ from nodeproof.checks.faults import Saboteur
 from nodeproof.checks.spec import CannotTest
 from nodeproof.errors import InputError
 from nodeproof.judge.proofs import judge_replay, judge_selftest
+from nodeproof.probes.nvml import replay_path
 from nodeproof.records.evidence import Evidence
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.proof import FaultTally, Replay, SelfTest
@@ -91,6 +92,8 @@ def _run(
     with Pool() as pool:
         pool.warm_up(needs_torch=True)
         found = survey(pool, cancelled)
+        if cancelled():  # the survey may have missed the device
+            return None, device or "no device", "it was interrupted"
         gpu = _choose(found, device, preferred_uuid)
         name = f"GPU {gpu.index} ({gpu.name})" if gpu else f"the CPU ({found.inventory.cpu})"
         if gpu and (health := found.health.gpu(gpu.index)) and health.busy:
@@ -107,15 +110,17 @@ def _run(
             )
         )
         pool.wait([child], cancelled)
-    if child.ending != "finished":
-        failures.append(
-            f"its process {child.ending or 'stopped'}: {child.log.splitlines()[-1] if child.log else child.reason}"
-        )
+    if child.ending in (None, "stopped"):
+        failures.append("it was interrupted")
+    elif child.ending != "finished":
+        failures.append(f"its process {child.ending}: {child.log.splitlines()[-1] if child.log else child.reason}")
     return gpu, name, failures[0].rstrip(": ") if failures else ""
 
 
 def _choose(found: Survey, device: str | None, preferred_uuid: str | None) -> Gpu | None:
     usable = {f"gpu:{gpu.index}": gpu for gpu in found.inventory.gpus if gpu.visible and not gpu.error}
+    if replay_path() is not None:  # a recording computes nothing
+        usable.clear()
     if device is None:
         return next((gpu for gpu in usable.values() if gpu.uuid == preferred_uuid), next(iter(usable.values()), None))
     wanted = device.strip().lower().replace("cuda", "gpu")

@@ -10,7 +10,7 @@ import msgspec
 from nodeproof.probes.host import describe_host
 from nodeproof.probes.nvml import Recording, load_recording, replay_path
 from nodeproof.records.health import GpuHealth, InfinibandPort, Snapshot
-from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.inventory import SURVEY_INTERRUPTED, Gpu, Inventory
 from nodeproof.runner.pool import Child, Job, Pool
 
 SURVEY_DEADLINE = 20.0
@@ -97,4 +97,4 @@ def _failure(child: Child) -> str | None:
         return f"NVML gave no answer within {child.job.deadline:g} s"
     if child.ending == "crashed":
         return f"the NVML query failed: {child.log.splitlines()[-1] if child.log else child.reason}"
-    return "the survey was interrupted"
+    return SURVEY_INTERRUPTED
