@@ -1,5 +1,7 @@
 """The answer of `nodeproof stack`, as text and as a JSON document."""
 
+import shutil
+import sys
 import textwrap
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -75,10 +77,10 @@ def stack_document(report: StackReport) -> dict[str, Any]:
 
 
 def _section(label: str, items: list[str], *, wrap: bool = True) -> list[str]:
-    rows = []
+    rows, width = [], min(_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDTH
     for item in map(printable, items):
         pieces = textwrap.wrap(
-            item, _WIDTH - _LABEL, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+            item, max(width - _LABEL, 20), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )
         rows += pieces if wrap else [item]
     return [f"{label if i == 0 else '':<{_LABEL}}{row}" for i, row in enumerate(rows)]

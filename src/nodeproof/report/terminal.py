@@ -21,6 +21,8 @@ _MEANINGS: dict[Verdict, str] = {
     "fail": "not fit to train on",
     "incomplete": "no fault was found, but not everything could be tested",
 }
+# Their status is "error", though nothing went wrong in the check itself.
+_NEVER_RAN = ("interrupted", "missing-library", "no-usable-gpu", "gpu-unreadable", "gpu-busy", "mig-without-slices")
 _PLAIN_WIDTH = 120
 _LABELS_WIDTH, _GPU_WIDTH = 55, 8
 _MAX_FIGURES_IN_A_LINE = 8
@@ -33,7 +35,9 @@ def open_console(*, stderr: bool = False) -> Console:
 
 
 def print_table(console: Console, table: Table) -> None:
-    """Without the spaces that pad each line to the table's width."""
+    """Without the spaces that pad each line to the table's width. What does not fit is folded, never cut short."""
+    for column in table.columns:
+        column.overflow = "fold"
     for segments in console.render_lines(table, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
@@ -115,10 +119,10 @@ def _gpu_table(results: list[Result], width: int) -> Table:
     narrow = width < _LABELS_WIDTH + _GPU_WIDTH * len(gpus)
     table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1, 0, 0) if narrow else (0, 1))
     for heading in ["GPU"] if narrow else ["check", "metric"]:
-        table.add_column(heading, overflow="fold")
+        table.add_column(heading)
     for heading in [*(str(gpu) if narrow else f"GPU {gpu}" for gpu in gpus), "expected"]:
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("", overflow="fold")
+    table.add_column("")
     previous = None
     for (check, metric), by_gpu in rows.items():
         shown = {gpu: _worst(measurements) for gpu, measurements in by_gpu.items()}
@@ -156,7 +160,7 @@ def _other_checks(run: Run, tabled: set[str]) -> Table:
         elif result.name not in tabled or result.status not in COMPLETED:
             by_name[result.name].append(result)
     for name, results in by_name.items():
-        statuses = ", ".join(dict.fromkeys(result.status for result in results))
+        statuses = ", ".join(dict.fromkeys("not run" if r.cause in _NEVER_RAN else r.status for r in results))
         figures = _figures(results[0]) if results[0].gpu is None else ""
         table.add_row(name, Text(statuses, "" if statuses == "passed" else "yellow"), printable(figures))
     if burns := [result for result in run.results("gpu.burn") if result.facts.get("rates")]:
