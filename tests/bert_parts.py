@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from nodeproof.checks.engine.bert.packing import Lane
 from nodeproof.checks.engine.bert.shape import Shape
 from nodeproof.checks.engine.bert.weights import Weights
-from nodeproof.cli.main import build_app
+from nodeproof.cli.app import build_app
 
 SMALL = Shape(layers=2, hidden=32, heads=2, feed_forward=64, vocabulary=203)
 

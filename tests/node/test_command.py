@@ -177,7 +177,7 @@ def test_info_records_what_it_replays(tmp_path):
 
 
 def test_neither_the_supervisor_nor_the_listing_imports_torch():
-    script = "import sys, nodeproof.cli.main as m, nodeproof.checks.registry as r; m.build_app(); r.all_checks()\n"
+    script = "import sys, nodeproof.cli.app as m, nodeproof.checks.registry as r; m.build_app(); r.all_checks()\n"
     script += "print([name for name in ('torch', 'pynvml') if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True).strip() == "[]"
 

@@ -1,11 +1,12 @@
 """The flags that choose and set up checks, which several commands share."""
 
+import atexit
 import os
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, TypeVar, get_args
 
@@ -42,7 +43,7 @@ InjectFlag = Annotated[
     str | None, typer.Option("--inject", metavar="KIND", help=f"Inject a fault on purpose: {', '.join(_INJECTIONS)}.")
 ]
 StrictFlag = Annotated[bool, typer.Option("--strict", help="What could not be read makes the run incomplete.")]
-SeedFlag = Annotated[int | None, typer.Option("--seed", help="Repeat an earlier run's inputs.")]
+SeedFlag = Annotated[int | None, typer.Option("--seed", metavar="N", help="Repeat an earlier run's inputs.")]
 DeviceFlag = Annotated[
     str | None, typer.Option("--device", metavar="NAME", help="cpu, or gpu:N as nvidia-smi numbers them.")
 ]
@@ -73,12 +74,17 @@ def options_from_flags(
         options.level = "soak"
     if inject is not None:
         options.inject = choose("fault", inject, _INJECTIONS)
-    options.only = [name for names in only for name in names.split(",")] if only else options.only
-    options.skip += [name for names in skip or [] for name in names.split(",")]
+    options.only = _names(only) if only else options.only
+    options.skip += _names(skip or [])
     options.strict |= strict
     options.seed = options.seed if seed is None else seed
     validate(options)
     return options
+
+
+def _names(lists: list[str]) -> list[str]:
+    """A comma too many is forgiven. An empty list is not, as an unset variable would then choose every check."""
+    return [name for names in lists for name in names.replace(",", " ").split() or [names]]
 
 
 def choose(kind: str, given: str, choices: tuple[Choice, ...]) -> Choice:
@@ -94,7 +100,19 @@ def default_folder() -> Path:
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
     # A batch job or a container often has no home to write to, and still deserves its verdict.
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return folder if writable else Path(tempfile.mkdtemp(prefix="nodeproof-")) / "runs"
+    if writable:
+        return folder
+    try:
+        temporary = Path(tempfile.mkdtemp(prefix="nodeproof-"))
+    except OSError as error:
+        raise InputError("neither the home folder nor a temporary one can be written. Name one with --out") from error
+    atexit.register(_remove_if_empty, temporary)
+    return temporary / "runs"
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 @contextmanager

@@ -1,5 +1,9 @@
+import sys
+from pathlib import Path
+
 from nodeproof.cli import check_options as flags
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.errors import InputError
 from nodeproof.records.baseline import load_baseline
 from nodeproof.report.progress import Progress
 from nodeproof.report.terminal import open_console, print_run
@@ -23,12 +27,21 @@ def command(
     options = flags.options_from_flags(
         config=config, level=level, duration=duration, only=only, skip=skip, inject=inject, strict=strict, seed=seed
     )
-    folder, learnt = out or flags.default_folder(), load_baseline(baseline) if baseline else None
+    learnt = load_baseline(baseline) if baseline else None
+    folder = out or _default_folder()
     with flags.cancelled_by_signals() as cancel, Progress() as shown:
         observer = Observer(shown.planned, shown.progress, shown.finished)
         run = run_node(options, folder, observer=observer, cancel=cancel, baseline=learnt)
     if as_json:
         print_json(run)
     else:
-        print_run(open_console(), run, run_path(run, folder))
+        print_run(open_console(), run, folder and run_path(run, folder))
     exit_with(run.verdict)
+
+
+def _default_folder() -> Path | None:
+    try:
+        return flags.default_folder()
+    except InputError as error:  # a read-only container still deserves its verdict
+        print(f"nodeproof: this run is not saved, as {error}", file=sys.stderr)
+        return None

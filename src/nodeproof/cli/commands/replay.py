@@ -14,9 +14,13 @@ from nodeproof.runner.proofs import run_replay
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="An evidence file, as `nodeproof check` saves for a wrong answer.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An evidence file, as `nodeproof check` saves for a wrong answer.")
+    ],
     device: DeviceFlag = None,
-    seconds: Annotated[float, typer.Option(min=0, max=86400, help="Repeat for this long, unless it goes wrong.")] = 3,
+    seconds: Annotated[
+        float, typer.Option(metavar="N", min=0, max=86400, help="Repeat for this long, unless it goes wrong.")
+    ] = 3,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a recorded wrong answer again, and say whether the fault follows the hardware."""

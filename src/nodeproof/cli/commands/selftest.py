@@ -13,7 +13,9 @@ from nodeproof.runner.proofs import run_selftest
 
 def command(
     device: DeviceFlag = None,
-    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Repeat an earlier self-test.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Repeat an earlier self-test.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Prove that the detectors fire, by injecting faults behind their backs."""
@@ -38,6 +40,7 @@ def _print(outcome: SelfTest) -> None:
         table.add_column(count, justify="right")
     for tally in outcome.faults:
         table.add_row(tally.kind, *(str(getattr(tally, count)) for count in counts))
-    print_table(console, table)
+    if outcome.faults:
+        print_table(console, table)
     alarms = f"False alarms: {outcome.false_alarms} in {outcome.clean_trials:,} clean trials"
     console.print(f"{alarms}. Seed {outcome.seed}, {outcome.seconds} s.")

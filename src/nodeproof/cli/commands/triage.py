@@ -7,12 +7,14 @@ from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.judge.kernel_log import judge_events
 from nodeproof.probes.kernel_log import read_saved
 from nodeproof.records.results import verdict_of
+from nodeproof.report.summary import counted
 from nodeproof.report.terminal import open_console, print_findings, print_verdict
 
 
 def command(
     file: Annotated[
-        Path, typer.Argument(help="From dmesg, journalctl or syslog, gzipped or not; - is standard input.")
+        Path,
+        typer.Argument(metavar="FILE", help="From dmesg, journalctl or syslog, gzipped or not; - is standard input."),
     ],
     as_json: JsonFlag = False,
 ) -> None:
@@ -24,8 +26,8 @@ def command(
         print_json({"verdict": verdict, "findings": findings})
     else:
         console, faults = open_console(), sum(finding.severity == "fail" for finding in findings)
-        print_verdict(
-            console, verdict, f"{file}: unresolved hardware faults: {faults or 'none'}, in {log.lines:,} lines"
-        )
+        name = "standard input" if str(file) == "-" else file
+        found = counted(faults, "unresolved hardware fault") if faults else "no unresolved hardware fault"
+        print_verdict(console, verdict, f"{name}: {found} in {counted(log.lines, 'line')}")
         print_findings(console, findings)
     exit_with(verdict)
