@@ -1,24 +1,28 @@
 // An FP64 product on the ordinary units. cuBLASLt's kernels for that reach a quarter of an H100's peak.
 // out[n][m] is the sum over k of a[m][k] * b[n][k]. A block of 256 threads makes one tile, and each thread 8 by 8 of it.
 
-constexpr int TILE = 128, SLICE = 8, LOADS = 4;
+constexpr int TILE = 128, SLICE = 8, LOADS = 4, APART = TILE / LOADS;
+constexpr int PADDED = TILE + 2;  // so that the terms of one row fall into different banks
 
+// A thread's part in bringing a slice of one matrix into shared memory. Neighbours read along a row.
 struct Operand {
-  const double *row;  // null beyond the matrix's edge
+  const double *start;
+  const long long rows_left, depth;
+  const int term = threadIdx.x % SLICE, row = threadIdx.x / SLICE;
   double next[LOADS];
 
-  __device__ Operand(const double *matrix, long long first, long long rows, long long depth) {
-    const long long own = first + threadIdx.x / 2;
-    row = own < rows ? matrix + own * depth : nullptr;
+  __device__ Operand(const double *matrix, long long first, long long rows, long long depth)
+      : rows_left(rows - first), depth(depth) {
+    start = matrix + (first + row) * depth + term;
   }
-  __device__ void fetch(long long from, long long depth) {
-    from += threadIdx.x % 2 * LOADS;
+  __device__ void fetch(long long from) {
 #pragma unroll
-    for (int i = 0; i < LOADS; ++i) next[i] = row && from + i < depth ? row[from + i] : 0;
+    for (int i = 0; i < LOADS; ++i)
+      next[i] = row + i * APART < rows_left && from + term < depth ? start[i * APART * depth + from] : 0;
   }
-  __device__ void share(double (*slice)[TILE]) const {
+  __device__ void share(double (*slice)[PADDED]) const {
 #pragma unroll
-    for (int i = 0; i < LOADS; ++i) slice[threadIdx.x % 2 * LOADS + i][threadIdx.x / 2] = next[i];
+    for (int i = 0; i < LOADS; ++i) slice[term][row + i * APART] = next[i];
   }
 };
 
@@ -27,19 +31,21 @@ __device__ int place(int thread, int i) { return 2 * thread + i / 2 * 32 + i % 2
 
 extern "C" __global__ void __launch_bounds__(256)
     fp64_product(double *out, const double *a, const double *b, long long m, long long n, long long k) {
-  __shared__ __align__(16) double of_a[2][SLICE][TILE], of_b[2][SLICE][TILE];
+  __shared__ __align__(16) double of_a[2][SLICE][PADDED], of_b[2][SLICE][PADDED];
   const long long across = (m + TILE - 1) / TILE, down = (n + TILE - 1) / TILE, batch = blockIdx.x / (across * down);
   const long long first_m = blockIdx.x % across * TILE, first_n = blockIdx.x / across % down * TILE;
-  const int x = threadIdx.x % 16, y = threadIdx.x / 16;
+  // Of four neighbouring lanes, two share each x and two each y, which halves the cycles of a 16-byte read.
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int x = warp % 2 * 8 + lane / 2 % 8, y = warp / 2 * 4 + lane / 16 * 2 + lane % 2;
   Operand left(a + batch * m * k, first_m, m, k), right(b + batch * n * k, first_n, n, k);
   double sums[8][8] = {};
 
-  left.fetch(0, k), right.fetch(0, k);
+  left.fetch(0), right.fetch(0);
   for (long long from = 0; from < k; from += SLICE) {
     const int side = from / SLICE % 2;  // two buffers take turns, so one barrier in a round is enough
     left.share(of_a[side]), right.share(of_b[side]);
     __syncthreads();
-    left.fetch(from + SLICE, k), right.fetch(from + SLICE, k);
+    left.fetch(from + SLICE), right.fetch(from + SLICE);
 #pragma unroll
     for (int term = 0; term < SLICE; ++term)
 #pragma unroll
