@@ -1,29 +1,38 @@
-"""Host lists: names and ranges on a command line, host files, and Ansible INI inventories."""
+"""Host lists: names and ranges on a command line, host files, and Ansible inventories."""
 
 import itertools
 import math
 import os
 import re
-import shlex
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
+from nodeproof.fleet.inventory_groups import Groups, Variables
+from nodeproof.fleet.inventory_variables import (
+    VAULT,
+    at_line,
+    files_in,
+    files_of_variables,
+    read_file,
+    split_words,
+    unquoted,
+    variable,
+    variables_from,
+)
+from nodeproof.fleet.inventory_yaml import YamlFile, is_yaml
 
 MAX_HOSTS = 100_000
 _MAX_NAME = 255
 _MAX_LINE = 64 * 1024
-_FILE_LIMIT = 8 * MIB
-_FILE_ENDINGS = (".ini", ".txt", ".csv", ".yml", ".yaml", ".cfg", ".gz")
+_FILE_ENDINGS = (".ini", ".txt", ".csv", ".yml", ".yaml", ".json", ".cfg", ".gz")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
 _SECTION = re.compile(r"\[([^\]:\s]+)(?::(\w+))?\]\s*(?:[#;].*)?")
 _IPV6 = re.compile(r"\[((?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*)\](?::(\d{1,5}))?")
 _RANGE = re.compile(r"([0-9]{1,12}|[a-zA-Z])(?:[-:]([0-9]{1,12}|[a-zA-Z])(?::([0-9]{1,6}))?)?")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r"(?:\[[^\]]*\]|[^,])+")
-_Variables = dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +42,7 @@ class Host:
     user: str | None = None
     port: int | None = None
     key_file: str | None = None
+    password: str | None = field(default=None, repr=False)
     python: str | None = None
     ssh_arguments: tuple[str, ...] = ()
     local: bool = False  # needs no SSH
@@ -48,7 +58,7 @@ def find_hosts(file_or_list: str) -> list[Host]:
 
 def parse_hosts(text: str) -> list[Host]:
     """Hosts such as `gpu[001-128],admin@login:2222`, parted by commas or white space."""
-    found: dict[str, _Variables] = {}
+    found: dict[str, Variables] = {}
     for word in re.sub(r",\s+", ",", text).split():
         _add_hosts(word, found)
     if not found:
@@ -57,14 +67,36 @@ def parse_hosts(text: str) -> list[Host]:
 
 
 def load_hosts(path: Path) -> list[Host]:
-    """Every host of a host file or an inventory, once, in the order of the file."""
-    own: dict[str, _Variables] = {}
-    shared, parents = defaultdict[str, _Variables](dict), defaultdict[str, list[str]](list)
-    groups_of, group, kind = defaultdict[str, list[str]](list), "ungrouped", "hosts"
-    for number, line in enumerate(map(str.strip, read_text(path, _FILE_LIMIT).split("\n")), start=1):
-        try:
-            if not (line := line.lstrip("\ufeff").replace("\xa0", " ")) or line[0] in "#;":
-                continue
+    """Every host of a host file, an inventory or a folder of inventories, once, in the order of the file."""
+    own: dict[str, Variables] = {}
+    groups, folder = Groups(), path if os.path.isdir(path) else path.parent  # noqa: PTH112
+    for file in files_in(path) if folder == path else [path]:
+        text = read_file(file)
+        if text.startswith(VAULT) or (text.startswith("#!") and os.access(file, os.X_OK)):
+            raise InputError("is a script or a vault. Save its hosts with `ansible-inventory -i FILE --list`", file)
+        (_read_yaml if is_yaml(text) else _read_ini)(text, file, own, groups)
+        if not own and file == path and is_yaml(text):
+            raise InputError("looks like YAML or JSON, and has no name under `hosts:`", path, 1)
+    if not own:
+        raise InputError("names no host", path)
+    of_group, of_host = files_of_variables(folder / "group_vars"), files_of_variables(folder / "host_vars")
+
+    @cache
+    def inherited(member_of: tuple[str, ...]) -> Variables:
+        with at_line(path, None):
+            order = groups.precedence(member_of)
+        layers = [*(groups.variables[group] for group in order), *map(of_group, order)]
+        return {name: value for layer in layers for name, value in layer.items()}
+
+    return [_host(name, inherited(tuple(groups.of_host[name])) | own[name] | of_host(name)) for name in own]
+
+
+def _read_ini(text: str, path: Path, own: dict[str, Variables], groups: Groups) -> None:
+    group, kind = "ungrouped", "hosts"
+    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        if not line or line[0] in "#;":
+            continue
+        with at_line(path, number):
             if len(line) > _MAX_LINE:
                 raise InputError(f"the line is longer than the limit of {_MAX_LINE:,} characters")
             if section := _SECTION.fullmatch(line):
@@ -73,21 +105,30 @@ def load_hosts(path: Path) -> list[Host]:
                     raise InputError(f"a section ends in :vars or :children, not :{kind}")
             elif kind == "vars":
                 name, equals, value = map(str.strip, line.partition("="))
-                name = name.lower()
                 if not equals:
                     raise InputError(f"expected NAME=VALUE under [{group}:vars]")
-                shared[group][name] = _checked(name, " ".join(_words(value))) if name.startswith("ansible_") else value
+                groups.variables[group] |= variable(name, unquoted(name, value))
             elif kind == "children":
-                parents[line.split()[0]].append(group)
+                groups.parents[line.split()[0]].append(group)
             else:
                 for name in _add_line(line, own):
-                    groups_of[name].append(group)
-        except InputError as error:
-            raise InputError(error.cause, path, number) from error
-    if not own:
-        raise InputError("names no host", path)
-    inherited = {groups: _inherit(groups, parents, shared) for groups in set(map(tuple, groups_of.values()))}
-    return [_host(name, inherited[tuple(groups_of[name])] | variables) for name, variables in own.items()]
+                    groups.of_host[name].append(group)
+
+
+def _read_yaml(text: str, path: Path, own: dict[str, Variables], groups: Groups) -> None:
+    for said in YamlFile(text, path).statements():
+        variables = variables_from(said.settings, path)
+        if said.kind == "vars":
+            groups.variables[said.group] |= variables
+        elif said.kind == "children":
+            groups.parents[said.name].append(said.group)
+        else:
+            with at_line(path, said.line):
+                if len(said.name.split()) != 1:
+                    raise InputError("expected one host. End each host's line with a colon, and put variables below it")
+                for name in _add_hosts(said.name, own):
+                    own[name] |= variables
+                    groups.of_host[name].append(said.group)
 
 
 def expand(pattern: str) -> list[str]:
@@ -117,25 +158,17 @@ def _range(text: str) -> Iterator[str]:
         yield from (str(n).zfill(len(first)) if first.isdigit() else chr(n) for n in range(low, high + 1, step))
 
 
-def _words(line: str) -> list[str]:
-    try:
-        return shlex.split(line, comments=True)
-    except ValueError as error:
-        raise InputError(f"cannot be split into words: {str(error).lower()}") from error
-
-
-def _add_line(line: str, found: dict[str, _Variables]) -> list[str]:
-    if line == "---" or line.startswith(("{", "- ")) or re.fullmatch(r"[\w.-]+:", line):
-        raise InputError("looks like YAML or JSON. Give an INI inventory, or one host on each line")
-    words = _words(line)
-    settings = (word.split("=", 1) for word in words if "=" in word)
-    variables = {name.lower(): _checked(name.lower(), value) for name, value in settings}
+def _add_line(line: str, found: dict[str, Variables]) -> list[str]:
+    words = split_words(line)
+    settings = (variable(*word.split("=", 1)) for word in words if "=" in word)
+    variables = {name: value for setting in settings for name, value in setting.items()}
     patterns = [word for word in words if "=" not in word]
     if not patterns:
         raise InputError("sets a variable outside a section such as [all:vars]")
     if len(patterns) > 1 and not all(word.endswith(",") for word in patterns[:-1]):
         if not patterns[1].isdigit():  # a count of slots, as schedulers write it
-            raise InputError(f"has {patterns[1][:80]!r} after the host. Put one host on each line, or use commas")
+            stray = "a word" if "pass" in line.lower() else repr(patterns[1][:80])  # it may be half of a password
+            raise InputError(f"has {stray} after the host. Put one host on each line, or use commas")
         del patterns[1:]
     names = [name for word in patterns for name in _add_hosts(word, found)]
     for name in names:
@@ -143,7 +176,7 @@ def _add_line(line: str, found: dict[str, _Variables]) -> list[str]:
     return names
 
 
-def _add_hosts(word: str, found: dict[str, _Variables]) -> list[str]:
+def _add_hosts(word: str, found: dict[str, Variables]) -> list[str]:
     names = []
     for entry in _COMMA_OUTSIDE_BRACKETS.findall(word):
         user, _, pattern = entry.rpartition("@")
@@ -160,7 +193,7 @@ def _add_hosts(word: str, found: dict[str, _Variables]) -> list[str]:
         for address in expanded:
             # Two ports of one address are two hosts, as behind a cloud's port forwarding.
             name = f"{address}:{port}" if port else address
-            place = {"ansible_host": address, "ansible_port": _checked("ansible_port", port)} if port else {}
+            place = {"ansible_host": address, **variable("ansible_port", port)} if port else {}
             found.setdefault(name, {}).update(variables | place)
             names.append(name)
         if max(len(found), len(names)) > MAX_HOSTS:
@@ -168,43 +201,21 @@ def _add_hosts(word: str, found: dict[str, _Variables]) -> list[str]:
     return names
 
 
-def _checked(name: str, value: str) -> str:
-    if not name.startswith("ansible_") or "pass" in name or "become" in name:
-        return value
-    if "{{" in value or "\0" in value:
-        raise InputError(f"{name} holds a template. Write its value out")
-    if name.endswith("_port") and not (re.fullmatch(r"[0-9]{1,5}", value) and 0 < int(value) < 65536):
-        raise InputError(f"{value[:80]!r} is no port")
-    if name == "ansible_connection" and value not in ("local", "ssh", "smart", "paramiko"):
-        raise InputError(f"the connection {value!r} is neither ssh nor local")
-    if name.endswith("_args"):
-        _words(value)
-    return value
-
-
-def _inherit(groups: tuple[str, ...], parents: dict[str, list[str]], shared: dict[str, _Variables]) -> _Variables:
-    """As in Ansible, a group's variables override its parents', and a later name's an earlier one's."""
-    levels, seen = [sorted(set(groups))], set(groups)
-    while above := {parent for group in levels[-1] for parent in parents.get(group, ())} - seen:
-        levels.append(sorted(above))
-        seen |= above
-    order = ["all", *(group for level in reversed(levels) for group in level if group != "all")]
-    return {name: value for group in order for name, value in shared.get(group, {}).items()}
-
-
-def _host(name: str, variables: _Variables) -> Host:
+def _host(name: str, variables: Variables) -> Host:
     def setting(key: str) -> str | None:
-        return variables.get(f"ansible_{key}") or variables.get(f"ansible_ssh_{key}") or None
+        return variables.get(f"ansible_{key}") or None
 
-    address, port, python = setting("host") or name, setting("port"), setting("python_interpreter")
+    address, port = setting("host") or name, setting("port")
     connection = setting("connection") or ("local" if address in _LOCAL and not (port or setting("user")) else "ssh")
+    arguments = (setting(key) or "" for key in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
     return Host(
         name=name,
         address=address,
         user=setting("user"),
         port=int(port) if port else None,
         key_file=setting("private_key_file"),
-        python=None if python is None or python.startswith("auto") else python,
-        ssh_arguments=(*_words(setting("common_args") or ""), *_words(setting("extra_args") or "")),
+        password=setting("password"),
+        python=setting("python_interpreter"),
+        ssh_arguments=tuple(word for text in arguments for word in split_words(text)),
         local=connection == "local",
     )

@@ -1,0 +1,39 @@
+"""The groups of an Ansible inventory, and the order in which their variables apply."""
+
+import graphlib
+from collections import defaultdict
+from functools import cached_property
+
+from nodeproof.errors import InputError
+
+Variables = dict[str, str]
+
+
+class Groups:
+    def __init__(self) -> None:
+        self.of_host = defaultdict[str, list[str]](list)
+        self.parents = defaultdict[str, list[str]](list)
+        self.variables = defaultdict[str, Variables](dict)
+
+    def precedence(self, groups: tuple[str, ...]) -> list[str]:
+        """These groups and their ancestors, weakest first: by depth, then by priority, then by name."""
+        found, waiting = {"all", *groups}, list(groups)
+        while waiting:
+            waiting += (new := set(self.parents.get(waiting.pop(), ())) - found)
+            found |= new
+
+        def strength(group: str) -> tuple[int, int, str]:
+            priority = int(self.variables.get(group, {}).get("ansible_group_priority") or 1)
+            return self._depths.get(group, int(group != "all")), priority, group
+
+        return sorted(found, key=strength)
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
+        depths = {"all": 0}
+        try:
+            for group in graphlib.TopologicalSorter(self.parents).static_order():
+                depths.setdefault(group, 1 + max((depths[parent] for parent in self.parents.get(group, ())), default=0))
+        except graphlib.CycleError as error:
+            raise InputError(f"the group {error.args[1][0]} is among its own children") from None
+        return depths
