@@ -72,6 +72,12 @@ def test_nested_groups_ranges_and_merges(load, text, encoding):
     assert (hosts["here"].local, hosts["here"].python) == (True, None)
 
 
+def test_json_pasted_from_a_ticket(load):
+    host = {"note": "\N{ROCKET} \\ud83d", "ansible_user": " ops ", "ansible_password": " \N{ROCKET}"}
+    (found,) = load(f"```json\n// exported\n{json.dumps({'all': {'hosts': {'a': host}}})}\n```").values()
+    assert (found.name, found.user, found.password) == ("a", "ops", " \N{ROCKET}")
+
+
 def test_the_listing_that_stands_in_for_a_dynamic_inventory(load):
     listing = {
         "_meta": {"hostvars": {"b": {"ansible_user": "own", "tags": {"role": "gpu"}}}, "profile": "inventory_legacy"},

@@ -42,6 +42,7 @@ def variable(given: str, value: str) -> Variables:
     """Under its usual name, or nothing if it is not one that we read."""
     if (name := _USUAL_NAMES.get(given.lower())) is None:
         return {}
+    value = value if name == "ansible_password" else value.strip()
     if name == "ansible_python_interpreter" and re.fullmatch(r"auto\w*|\{\{ *ansible_playbook_python *\}\}", value):
         value = ""
     if "{{" in value or value.startswith(VAULT):
@@ -109,7 +110,9 @@ def files_of_variables(folder: Path) -> Callable[[str], Variables]:
 
 
 def read_file(path: Path) -> str:
-    return read_text(path, _FILE_LIMIT).replace("\ufeff", "").replace("\xa0", " ")
+    """Without what a paste from a ticket or a wiki brings along."""
+    text = read_text(path, _FILE_LIMIT).replace("\ufeff", "").replace("\xa0", " ")
+    return re.sub(r"^(```|//).*", "", text, flags=re.MULTILINE)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Values are kept as they were typed, so that the host 010 or the password 1e3 is 
 the file, which may hold passwords.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _MAX_DEPTH = 64
 _MAX_ENTRIES = 1_000_000  # with aliases expanded
 _SECTIONS = ("hosts", "vars", "children")
 _START = re.compile(r"""(---|%YAML|\{|- |("[^"]*"|'[^']*'|[\w.-]+):(\s|$))""")
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Entry = tuple[str, int, yaml.Node | None]  # a key, its line and its value
 Setting = tuple[str, str, int]  # a variable's name, its value and its line
@@ -43,8 +45,8 @@ def is_yaml(text: str) -> bool:
 class YamlFile:
     def __init__(self, text: str, path: Path) -> None:
         self._path, self._count = path, 0
-        if text.lstrip().startswith("{"):  # JSON may be indented with tabs
-            text = text.replace("\t", " ")
+        if text.lstrip().startswith("{"):  # JSON may hold what YAML may not: tabs, and a character as two escapes
+            text = _ESCAPES.sub(lambda at: json.loads(f'"{at[1]}"') if at[1] else at[0], text.replace("\t", " "))
         try:
             depth = 0
             for event in yaml.parse(text, _Loader):  # the parser is iterative; what follows it is not
@@ -53,7 +55,7 @@ class YamlFile:
             self._root: yaml.Node | None = yaml.compose(text, _Loader)
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
-            cause = "is not valid YAML or JSON. Check the indentation, and quote a value that starts with a symbol"
+            cause = "is not valid YAML or JSON. Indent evenly with spaces, and quote a value that starts with a symbol"
             raise InputError(cause, path, mark.line + 1 if mark else None) from None
 
     def settings(self) -> list[Setting]:
