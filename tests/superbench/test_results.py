@@ -116,6 +116,27 @@ def test_what_superbench_passes_in_silence_is_named(diagnose, nodes, metrics, wa
     assert diagnose({"r": rule()}, NODES, "--strict").status == 0
 
 
+@pytest.mark.parametrize(
+    ("doubtful", "warning"),
+    [
+        (rule(stroe=True, note="ours"), "the key stroe is ignored. Did you mean store?"),
+        (rule(metrics=[]), "`metrics` is empty"),
+    ],
+)
+def test_a_slip_in_a_rule_is_named(diagnose, doubtful, warning):
+    ended = diagnose({"r": doubtful}, NODES, "--strict")
+    assert ended.status == 1 and f"rule r: {warning}" in ended.errors and ended.errors.count("warning:") == 1
+
+
+def test_a_node_that_passes_by_dividing_zero_by_zero_is_named(diagnose):
+    ratio = 'min(l["v"].values())/max(l["v"].values())<0.95'
+    stored, dead = {"store": True, "categories": "V", "metrics": "b/bw"}, {"node": "d", "b/bw:0": 0, "b/bw:1": 0}
+    ended = diagnose({"v": stored, "m": rule("multi_rules", f"lambda l:{ratio}")}, [*NODES, dead], "--strict")
+    assert (ended.status, list(ended.rows)) == (1, ["b"]) and "d passes the rule m only because" in ended.errors
+    guarded = rule("multi_rules", f'lambda l:max(l["v"].values())>0 and {ratio}')
+    assert diagnose({"v": stored, "m": guarded}, [*NODES, dead], "--strict").status == 0
+
+
 def test_stored_counts_missing_values_and_the_order_of_rows(diagnose):
     rules = {
         "slow": rule("variance", "lambda x:x<-0.015", store=True, categories="Hidden"),
@@ -180,6 +201,10 @@ NUMBERS = st.recursive(
 def test_criteria_mean_what_python_means(text):
     values = [-2.0, -0.05, 0.0, 0.05, 1.0, 2.5, math.inf]
     assert np.broadcast_to(Criteria(text)(np.array(values)), 7).tolist() == list(map(eval(text), values))
+
+
+def test_criteria_pasted_with_a_no_break_space():
+    assert Criteria("lambda\xa0x:x>1")(np.array([1.0, 2.0])).tolist() == [False, True]
 
 
 def test_huge_powers_cost_nothing_and_text_is_no_number():
@@ -258,6 +283,13 @@ def test_a_regex_pools_a_baseline_under_the_full_names(sb):
     write({"r": rule("variance", "lambda x:x<-0.05")}, name="limits.yaml")
     assert sb(*GENERATE, "-dr", "limits.yaml").status == 0
     assert Path("o/baseline.json").read_text() == '{\n  "b/bw:0": 100.00,\n  "b/bw:1": 100.00\n}'
+
+
+def test_diagnosis_rules_see_only_the_pooled_names(sb):
+    write({"r": {"statistics": "mean", "categories": "B", "metrics": "b/bw", "aggregate": True}})
+    write({"r": rule(metrics="b/return_code")}, name="limits.yaml")
+    ended = sb(*GENERATE, "-dr", "limits.yaml")
+    assert ended.status == 2 and "that the summary rules choose" in ended.errors and "mean" not in ended.errors
 
 
 def test_the_real_command_line(tmp_path):

@@ -34,10 +34,12 @@ Term = Callable[[Any], Any]  # of the lambda's argument
 
 
 class Criteria:
-    def __init__(self, text: object) -> None:
+    def __init__(self, text: object, *, flip_nan: bool = False) -> None:
+        """`flip_nan` turns around the answer of each comparison with NaN."""
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
             raise InputError(f"criteria must be a text of at most {MAX_LENGTH} characters, such as lambda x:x>0")
-        self.text = text
+        text = text.replace("\xa0", " ")  # as pasted from a wiki
+        self.text, self._flip_nan = text, flip_nan
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(text.strip(), mode="eval").body
@@ -57,6 +59,10 @@ class Criteria:
         if isinstance(result, dict | list) or np.asarray(result).dtype != bool:
             raise InputError(f"criteria {self.text!r} must give true or false")
         return np.asarray(result)
+
+    def undecided(self, argument: object) -> NDArray[np.bool_]:
+        """Where the outcome hangs on a comparison with NaN, such as 0/0 or a missing value."""
+        return np.asarray(self(argument) != Criteria(self.text, flip_nan=True)(argument))
 
     def _translate(self, node: ast.expr, depth: int) -> Term:
         if depth > MAX_DEPTH:
@@ -78,7 +84,7 @@ class Criteria:
             case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
                 return apply(lambda a: _ARITHMETIC[type(sign)](_number(a)), operand)
             case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
-                return apply(lambda *operands: _compare(ops, operands), left, *rest)
+                return apply(lambda *operands: _compare(ops, operands, self._flip_nan), left, *rest)
             case ast.BoolOp(ast.And(), values):
                 return apply(lambda *operands: reduce(lambda a, b: _choose(a, b, a), operands), *values)
             case ast.BoolOp(ast.Or(), values):
@@ -116,9 +122,13 @@ def _choose(test: Any, chosen: Any, other: Any) -> Any:
     return np.where(truth, chosen, other)
 
 
-def _compare(ops: list[ast.cmpop], operands: tuple[Any, ...]) -> Any:
+def _compare(ops: list[ast.cmpop], operands: tuple[Any, ...], flip_nan: bool) -> Any:
+    def holds(op: ast.cmpop, a: Any, b: Any) -> Any:
+        answer = _COMPARISONS[type(op)](a, b)
+        return answer ^ (np.isnan(a) | np.isnan(b)) if flip_nan else answer
+
     pairs = itertools.pairwise(map(_number, operands))
-    return reduce(np.logical_and, (_COMPARISONS[type(op)](a, b) for op, (a, b) in zip(ops, pairs, strict=True)))
+    return reduce(np.logical_and, (holds(op, a, b) for op, (a, b) in zip(ops, pairs, strict=True)))
 
 
 def _map(value: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -87,19 +87,22 @@ class Results:
             for row in np.flatnonzero(among & ~self.empty & (counts > 0))
         )
 
-    def select(self, rule: Rule, among: Iterable[str] | None = None) -> list[str]:
+    def select(self, rule: Rule, among: Collection[str] | None = None) -> list[str]:
         """The metrics of a rule: within a pattern's benchmark, those that equal it or hold a match of it."""
         groups = self._by_benchmark if among is None else _by_benchmark(among)
         chosen: dict[str, None] = {}
+        self.warnings += rule.warnings
         for pattern in rule.patterns:
             candidates = groups.get(benchmark_of(pattern) or "/", [])
             with rule.blamed():
                 found = matches(pattern, candidates)
             chosen |= dict.fromkeys(found)
             if not found:
-                close = difflib.get_close_matches(pattern, (candidates or self.metrics)[:2000], n=1, cutoff=0.8)
+                known = candidates or (self.metrics if among is None else list(among))
+                close = difflib.get_close_matches(pattern, known[:2000], n=1, cutoff=0.8)
+                scope = "" if among is None else " of those that the summary rules choose, by their pooled names"
                 hint = f". Did you mean {close[0]}?" if close else ""
-                self.warnings.append(f"rule {rule.name}: the pattern {pattern} selects no metric{hint}")
+                self.warnings.append(f"rule {rule.name}: the pattern {pattern} selects no metric{scope}{hint}")
         return list(chosen)
 
     def pools(self, rule: SummaryRule) -> dict[str, list[str]]:
@@ -146,8 +149,10 @@ def _pooled_name(metric: str, aggregate: bool | re.Pattern[str]) -> str:
 def read_baseline(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
+    if not (text := read_text(path, 64 * MIB)).strip():
+        raise InputError("is empty", path)
     try:
-        baseline = json.loads(read_text(path, 64 * MIB))
+        baseline = json.loads(text)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "a number is too long, or the nesting too deep")
         raise InputError(f"is not valid JSON: {cause}", path, getattr(error, "lineno", None)) from error

@@ -50,6 +50,7 @@ class Diagnosis:
 
 def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, Any]) -> Diagnosis:
     stored: dict[str, Any] = {}
+    undecided: dict[str, NDArray[np.bool_]] = {}
     applied, rejected = [], np.zeros(len(results.nodes), bool)
     for rule in rules:
         metrics = results.select(rule)
@@ -61,6 +62,7 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
         with rule.blamed():
             if rule.function == "multi_rules":
                 step.counts = np.broadcast_to(rule.criteria(stored), rejected.shape).astype(np.intp)
+                undecided[rule.name] = rule.criteria.undecided(stored)
             else:
                 _judge_metrics(step, rule.criteria, results, baseline)
         if rule.store:
@@ -69,6 +71,11 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
             rejected |= step.counts > 0
     selected = sorted({metric for step in applied for metric in step.metrics})
     results.warn_of_gaps(selected, ~rejected, "is accepted with")
+    results.warn_of(
+        f"{results.nodes[row]} passes the rule {name} only because it compares NaN, from 0/0 or a missing value"
+        for name, where in undecided.items()
+        for row in np.flatnonzero(where & ~rejected & ~results.empty)
+    )
     rejections = [_explain(row, results, applied) for row in np.flatnonzero(rejected).tolist()]
     rejections.sort(key=lambda rejection: (rejection.categories, rejection.details), reverse=True)
     return Diagnosis(results, applied, rejections)

@@ -1,7 +1,8 @@
 """Rule files, checked before any data is read."""
 
+import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from nodeproof.superbench.analysis.criteria import Criteria
 from nodeproof.superbench.document import Document, mapping, names, read_document
 
 _FUNCTIONS = ("variance", "value", "failure_check", "multi_rules")
+_KEYS = ("categories", "metrics", "function", "criteria", "store", "statistics", "aggregate")
 _STATISTICS = ("mean", "min", "max", "std", "count")
 
 
@@ -22,6 +24,7 @@ class Rule:
     category: str
     patterns: list[str]
     document: Document
+    warnings: list[str]
 
     def blamed(self) -> Any:
         """A context in which errors name this rule and its line."""
@@ -65,10 +68,18 @@ def _read(path: Path, build: Callable[[dict[str, Any], dict[str, Any]], Kind]) -
             patterns = names(fields.get("metrics"), "metrics")
             if "metrics" not in fields and fields.get("function") != "multi_rules":
                 raise InputError("needs `metrics`")
-            rules.append(
-                build(fields, {"name": name, "category": category, "patterns": patterns, "document": document})
-            )
+            common = {"name": name, "category": category, "patterns": patterns, "document": document}
+            rules.append(build(fields, common | {"warnings": [f"rule {name}: {text}" for text in _doubts(fields)]}))
     return rules
+
+
+def _doubts(fields: dict[str, Any]) -> Iterator[str]:
+    """People keep notes under keys of their own, so only a near miss counts as a slip."""
+    if not fields.get("metrics") and fields.get("function") != "multi_rules":
+        yield "`metrics` is empty"
+    for key in (key for key in fields if key not in _KEYS):
+        if close := difflib.get_close_matches(key.lower(), [known for known in _KEYS if known not in fields], 1, 0.75):
+            yield f"the key {key} is ignored. Did you mean {close[0]}?"
 
 
 def _diagnosis_rule(fields: dict[str, Any], common: dict[str, Any]) -> DiagnosisRule:
