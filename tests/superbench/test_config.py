@@ -58,6 +58,38 @@ def test_an_override_changes_only_what_it_names(tmp_path):
     assert (second.parameters, second.modes[0].proc_num) == ({"num_steps": 9, "interval": 0}, 3)
 
 
+def test_an_override_reaches_through_a_reference_and_to_the_files_own_keys(tmp_path):
+    text = "steps: 1\n" + TEXT.replace("steps: 7", "steps: ${steps}\n    sizes: {n: 1, k: 2}")
+    text += "    matmul: {parameters: '${superbench.var.sizes}', timeout: '${.parameters.k}'}\n"
+    first, *_, last = load(tmp_path, "steps=5", text=text).entries
+    assert (first.parameters, last.parameters, last.timeout) == ({"num_steps": 5}, {"n": 1, "k": 2}, 60)
+    assert load(tmp_path, "superbench.benchmarks.matmul.parameters.n=3", text=text).entries[-1].parameters == {
+        "n": 3,
+        "k": 2,
+    }
+    with pytest.raises(InputError, match="must have the form"):
+        load(tmp_path, "enable=matmul", text=text)
+
+
+def test_a_misspelt_entry_in_an_override_gets_a_suggestion(sb):
+    ended = sb("exec", "--dry-run", "-C", "superbench.benchmarks.kernel-lanch.parameters.num_steps=1")
+    assert "no effect: unknown entry 'kernel-lanch'. Did you mean kernel-launch?" in ended.errors
+
+
+def test_a_fault_in_an_entry_stops_the_run_only_if_that_is_enabled(sb):
+    Path("c.yaml").write_text(TEXT + "    old: {modes: [{name: mpi, pattern: {type: topo-aware}}]}\n")
+    ended = sb("run", "--dry-run", "-l", "a", "-c", "c.yaml")
+    assert ended.status == 0 and "line 15: old: the pattern topo-aware needs" in ended.errors
+    assert sb("run", "--dry-run", "-l", "a", "-c", "c.yaml", "-C", "superbench.enable=old").status == 2
+
+
+def test_the_default_config_has_the_names_of_superbenchs_own(shared):
+    theirs = load_config(shared / "data" / "superbench" / "configs" / "default.yaml", []).entries
+    ours = load_config(None, []).entries
+    assert {entry.name for entry in theirs} - {entry.name for entry in ours} == {"megatron-gpt"}
+    assert not any(item.obstacle for entry in ours for item in items_of(entry))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -72,7 +104,7 @@ def test_an_override_changes_only_what_it_names(tmp_path):
         ("steps: 7", "steps: ${superbench.var.steps}", "form a circle"),
         ("var.steps}", "var.stops}", "names no key"),
         ("kernel-launch:long", "../up", "short name without /"),
-        ("name: torch.distributed", "name: mpi, pattern: {type: k-batch}", "needs `batch`"),
+        ("name: local", "name: mpi, pattern: {type: k-batch}", "needs `batch`"),
     ],
 )
 def test_a_bad_config_names_its_line_and_cause(tmp_path, old, new, message):

@@ -84,6 +84,7 @@ class Config:
 def load_config(path: Path | None, overrides: list[str]) -> Config:
     document = read_document(path or Path(__file__).with_name("default.yaml"))
     content = unshared(document.content)
+    in_file = list(written) if isinstance(written := content["superbench"].get("benchmarks"), dict) else []
     for assignment in overrides:
         override(content, assignment)
     interpolation, section = Interpolation(content), content["superbench"]
@@ -96,17 +97,25 @@ def load_config(path: Path | None, overrides: list[str]) -> Config:
     with document.at("benchmarks"):
         if not (listed := mapping(section.get("benchmarks"), "benchmarks")):
             raise InputError("has no entries under `superbench: benchmarks:`")
-    entries, final = [], dict[str, Any](benchmarks={})
-    for name in listed:
-        with document.at("benchmarks", name, subject=name):
-            final["benchmarks"][name] = given = filled("benchmarks", name)
-            entries.append(_entry(name, given))
+    entries, final = [], dict[str, Any](benchmarks=dict(listed))
     with document.at("enable"):
         final["enable"] = chosen = names(filled("enable"), "enable")
         for name in (name for name in chosen if name not in listed):
             raise InputError(f"enable: {unknown_name('entry', name, listed)}")
+    for name, given in listed.items():
+        try:
+            with document.at("benchmarks", name, subject=name):
+                final["benchmarks"][name] = given = filled("benchmarks", name)
+                entries.append(_entry(name, given))
+        except InputError as error:
+            if name in chosen if chosen else not isinstance(given, dict) or given.get("enable"):
+                raise
+            log.warning(f"{error} (this entry is not enabled)")  # SuperBench never looks at it
+            entries.append(Entry(name=name))
     for entry in entries:
         entry.enable = entry.name in chosen if chosen else entry.enable
+        if not entry.enable and entry.name not in in_file:
+            log.warning(f"an override has no effect: {unknown_name('entry', entry.name, in_file)}")
     with document.at("env", subject="env"):
         final["env"] = env = _variables(mapping(filled("env"), "env"))
     with document.at("monitor", subject="monitor"):
@@ -133,8 +142,8 @@ def _entry(name: str, given: object) -> Entry:
 
 
 def _mode(entry: str, values: dict[str, Any]) -> Any:
-    if values.get("name") not in MODES:
-        raise InputError(unknown_name("mode", values.get("name"), MODES))
+    if values.setdefault("name", "local") not in MODES:
+        raise InputError(unknown_name("mode", values["name"], MODES))
     if isinstance(pattern := values.get("pattern"), dict):
         if (kind := pattern.get("type")) not in PATTERNS:
             raise InputError(unknown_name("pattern", kind, PATTERNS))

@@ -27,7 +27,7 @@ def unshared(value: Any, depth: int = 0) -> Any:
 
 def override(content: dict[str, Any], assignment: str) -> None:
     key, equals, text = assignment.partition("=")
-    if not equals or not key.startswith(("superbench.", "version")):
+    if not equals or key == "superbench" or _split(key)[0] not in (*content, "version"):
         raise InputError(f"the override {key!r} must have the form superbench.dotted.key=value")
     try:
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
@@ -43,11 +43,18 @@ def override(content: dict[str, Any], assignment: str) -> None:
             raise InputError(f"the override {key} needs a position below {len(place)} in place of {part!r}")
         slot: Any = int(part) if isinstance(place, list) else part
         earlier = place[slot] if isinstance(place, list) else place.get(slot)
+        if (position < len(parts) or isinstance(value, dict)) and _is_reference(earlier):
+            # The override reaches into what is referred to, and leaves the rest of that in place.
+            place[slot] = earlier = escaped(Interpolation(content).filled(earlier, tuple(parts[:position])))
         if position == len(parts):
             place[slot] = _merged(earlier, value)
         elif not isinstance(earlier, dict | list):
             place[slot] = {}
         place = place[slot]
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("$") and bool(_REFERENCE.fullmatch(value))
 
 
 def _split(key: str) -> list[str]:
@@ -75,8 +82,8 @@ class Interpolation:
             return [self.filled(item, (*key, str(index)), depth + 1) for index, item in enumerate(value)]
         if not isinstance(value, str):
             return value
-        if (whole := _REFERENCE.fullmatch(value)) and not whole[1]:
-            return self._look_up(whole[2].strip(), key, depth)
+        if _is_reference(value):
+            return self._look_up(value[2:-1].strip(), key, depth)
         return _REFERENCE.sub(lambda at: at[0][1:] if at[1] else str(self._look_up(at[2].strip(), key, depth)), value)
 
     def _look_up(self, reference: str, key: _Key, depth: int) -> Any:
@@ -89,7 +96,9 @@ class Interpolation:
         target = (*(key[:-dots] if dots else ()), *_split(reference[dots:]))
         place: Any = self._content
         try:
-            for part in target:
+            for position, part in enumerate(target):
+                if _is_reference(place):
+                    place = escaped(self.filled(place, target[:position], depth + 1))
                 place = place[int(part)] if isinstance(place, list) else place[part]
         except (LookupError, ValueError, TypeError):
             raise InputError(
