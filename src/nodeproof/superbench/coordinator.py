@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import secrets
 from collections import Counter, defaultdict
@@ -28,6 +29,7 @@ from nodeproof.superbench.session import Group
 
 _NO_LIMIT = 60 * 86400.0
 _DESCRIBE_SECONDS = 180.0
+_PROFILING = ("SB_ENABLE_NSYS", "SB_NSYS_TRACE_DIR")  # set where `run` is typed, and meant for the nodes
 _FILE = re.compile(r"rank(\d{1,4})/(results\.json|monitor\.jsonl|rawdata\.log)|sb-(exec|bench)\.log|sys_info\.json")
 
 
@@ -166,7 +168,7 @@ class _Coordinator:
                 mca={name: str(value) for name, value in mode.mca.items()},
                 forwarded=list(self._config.env | mode.env),
             )
-            env = self._config.env | indices
+            env = {name: os.environ[name] for name in _PROFILING if name in os.environ} | self._config.env | indices
             order = Order(
                 config=self._config.text, entry=entry, mode=mode, group=group, env=env, raw_writes=self._raw_writes
             )

@@ -20,6 +20,7 @@ from nodeproof.superbench.folders import Record, encode_records, now, set_aside
 from nodeproof.superbench.log import bench_log, log, log_to
 from nodeproof.superbench.node import Node
 from nodeproof.superbench.preview import announce_obstacles
+from nodeproof.superbench.search_paths import own_search_paths
 from nodeproof.superbench.session import GROUP_VARIABLE, Group, Session
 
 _RANK_VARIABLES = ("PROC_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
@@ -31,12 +32,8 @@ def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes
     log_to(folder / "sb-exec.log")
     log_to(folder / "sb-bench.log", bench_log)
     announce_obstacles(config, with_modes=False)
-    if micro := os.environ.get("SB_MICRO_PATH"):
-        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(
-            filter(None, [f"{micro}/lib", os.environ.get("LD_LIBRARY_PATH")])
-        )
     succeeded = True
-    with Pool() as pool:
+    with own_search_paths(), Pool() as pool:
         node = Node(pool, cancel)
         for entry in config.enabled:
             items, place = items_of(entry), folder / "benchmarks" / entry.name

@@ -25,7 +25,8 @@ from nodeproof.runner.survey import survey_node
 from nodeproof.superbench.benchmarks import items_of, stands_for_all
 from nodeproof.superbench.benchmarks.spec import Code
 from nodeproof.superbench.config import Entry, Mode, Variables
-from nodeproof.superbench.folders import Record, encode_records, read_records
+from nodeproof.superbench.folders import Record, encode_records, rank_folders, read_records
+from nodeproof.superbench.search_paths import search_paths
 from nodeproof.superbench.session import GROUP_VARIABLE, Group
 
 GRACE = 15.0  # seconds between asking a process to end and killing it
@@ -88,8 +89,10 @@ def launch(argument: bytes, emit: Emit) -> None:
                 lost = (
                     (Code.TIMEOUT, "it timed out") if process in late else (Code.EXECUTION, _last_words(own, process))
                 )
+                place = own / "benchmarks" / order.entry.name
+                shift = min(rank_folders(place), default=first) - first  # a prefix may set PROC_RANK itself
                 for rank in range(count) if as_one else [first]:
-                    failed |= _deliver(emit, own / "benchmarks" / order.entry.name / f"rank{rank}", order.entry, *lost)
+                    failed |= _deliver(emit, place / f"rank{rank + shift}", rank, order.entry, *lost)
                 for path in own.glob("sb-*.log"):
                     _send(emit, path.name, path.read_text(errors="replace"))
     if failed and as_one:
@@ -114,8 +117,8 @@ def failed_records(entry: Entry, code: Code, reason: str) -> list[Record]:
 
 def _substituted(text: str, rank: int, count: int) -> str:
     """As str.format would, but leaving the shell's own braces alone."""
-    values = {"{proc_rank}": str(rank), "{proc_num}": str(count), "{{": "{", "}}": "}"}
-    return re.sub(r"\{proc_rank\}|\{proc_num\}|\{\{|\}\}", lambda found: values[found[0]], text)
+    fields = r"\{proc_(rank|num)(:\d{0,2}d?)?\}|\{\{|\}\}"
+    return re.sub(fields, lambda found: found[0].format(proc_rank=rank, proc_num=count), text)
 
 
 def _start(order: Order, folder: Path, rank: int, count: int) -> subprocess.Popen[bytes]:
@@ -136,10 +139,11 @@ def _start(order: Order, folder: Path, rank: int, count: int) -> subprocess.Pope
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     for name, value in (order.env | mode.env).items():
         if value is not None:  # only the name: the node's own value goes through
-            text = _substituted(str(value), rank, count)
+            text = _substituted(str(value), rank, count) if name in mode.env else str(value)
             environment[name] = re.sub(
                 r"\$(\w+)|\$\{(\w+)\}", lambda found: environment.get(found[1] or found[2], ""), text
             )
+    environment |= search_paths(environment)  # for the prefix's programs
     words = [sys.executable, "-P", "-m", "nodeproof", "sb", "exec", "--output-dir", str(own), "--only-show-errors"]
     words += [
         "-c",
@@ -148,7 +152,7 @@ def _start(order: Order, folder: Path, rank: int, count: int) -> subprocess.Pope
         f"superbench.enable={json.dumps(order.entry.name, ensure_ascii=False)}",
     ]
     words += ["--allow-raw-writes"] * order.raw_writes
-    if environment.get("SB_ENABLE_NSYS") == "1" and rank == 0:
+    if environment.get("SB_ENABLE_NSYS") == "1" and (rank == 0 or mode.name != "local"):
         trace = Path(environment.get("SB_NSYS_TRACE_DIR", "."), f"{order.entry.name}_{rank}_traces")
         words = ["nsys", "profile", f"--output={trace}", "--force-overwrite=true", "--trace=cuda,nvtx", *words]
     own.mkdir()
@@ -191,14 +195,14 @@ def _last_words(folder: Path, process: subprocess.Popen[bytes]) -> str:
     return f"its command ended with status {process.returncode} and no result" + (f": {said}" if said else "")
 
 
-def _deliver(emit: Emit, folder: Path, entry: Entry, code: Code, reason: str) -> bool:
+def _deliver(emit: Emit, folder: Path, rank: int, entry: Entry, code: Code, reason: str) -> bool:
     """Whether the rank failed. Whatever it did not record is recorded as failed."""
     records = read_records(folder / "results.json") if (folder / "results.json").exists() else []
     records += failed_records(entry, code, reason)[len(records) :]
-    _send(emit, f"{folder.name}/results.json", encode_records(records).decode())
+    _send(emit, f"rank{rank}/results.json", encode_records(records).decode())
     for path in (folder / "monitor.jsonl", folder / "rawdata.log"):
         if path.exists():
-            _send(emit, f"{folder.name}/{path.name}", path.read_text(errors="replace"))
+            _send(emit, f"rank{rank}/{path.name}", path.read_text(errors="replace"))
     return any(record.return_code for record in records)
 
 
