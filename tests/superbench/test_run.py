@@ -1,6 +1,7 @@
 """`sb run` and `deploy`: modes, ranks and summaries, on this machine and over a real sshd."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -71,6 +72,21 @@ def test_a_failed_rank_keeps_its_number(sb, config, tmp_path):
 
     sb("run", "-l", "localhost", "-c", path, "--output-dir", "o", "-C", "superbench.enable=fambench")
     assert summary("o")[node] == row and Path("o/nodes", node, "benchmarks/fambench/rank0.bak1").is_dir()
+
+
+def test_a_prefix_may_renumber_its_rank_and_use_programs_of_the_micro_path(sb, config, tmp_path):
+    (tmp_path / "micro/bin").mkdir(parents=True)
+    (tmp_path / "micro/bin/note").write_text('#!/bin/sh\necho "$PADDED $JSON" > seen; exec "$@"\n')
+    (tmp_path / "micro/bin/note").chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        entry = {
+            "modes": [{"prefix": "PROC_RANK=$(({proc_rank}+4)) PADDED={proc_num:02d} note"}],
+            "parameters": {"port": server.getsockname()[1], "count": 1},
+        }
+        path = config({"tcp-connectivity": entry}, env={"SB_MICRO_PATH": str(tmp_path / "micro"), "JSON": "{{}}"})
+        ended = sb("run", "-l", "localhost", "-c", path, "--output-dir", "o")
+    assert ended.status == 0 and Path("seen").read_text() == "01 {{}}\n", ended.errors
+    assert [row["tcp-connectivity/return_code"] for row in summary("o").values()] == [0]
 
 
 def test_a_time_out_gives_124_and_ends_the_program(sb, config, tmp_path):
@@ -145,7 +161,7 @@ def test_two_hosts_over_ssh_train_together_and_an_unreachable_one_is_recorded(la
     assert rows["h1"]["gpcnet-network-test/rr_get_lat_avg:0"] == 2.5
 
 
-def test_deploy_with_a_passphrase_that_is_never_shown(lab):
+def test_deploy_with_a_passphrase_that_is_never_shown(lab, config):
     lab.shell("cp home/.ssh/id locked; ssh-keygen -qp -N 'open $esame' -f locked")
     lab.write("hosts.ini", "[all]\nh1 ansible_ssh_common_args='-F /dev/null'\n")
     deploy = [
@@ -167,3 +183,22 @@ def test_deploy_with_a_passphrase_that_is_never_shown(lab):
     assert ended.returncode == 0 and "h1 is ready" in ended.stderr, ended.stderr
     assert "esame" not in ended.stdout + ended.stderr + (lab.folder / "d/sb-run.log").read_text()
     assert list(lab.home.glob(".local/share/nodeproof/*/lib/*/site-packages/nodeproof/superbench/default.yaml"))
+    path = config({"tcp-connectivity": {"modes": [{"name": "local", "prefix": "echo > seen"}]}})
+    lab.run(*COMMAND, "sb", "run", "-l", "h1", "-c", path, "--output-dir", "d", env={"SB_ENABLE_NSYS": "1"})
+    assert re.match(rf"nsys profile .* {lab.home}/.local/share/nodeproof/", (lab.home / "seen").read_text())
+
+
+def test_an_inventorys_password_opens_the_host_and_is_kept_nowhere(lab, config):
+    shadow = lab.write("shadow", "root:$1$lab$cZ4QPvW1LpeRfxL97ZEVQ/:20000::::::\n", 0o600)
+    settings = f"HostKey {lab.folder}/host\nPort 2222\nPermitRootLogin yes\nPubkeyAuthentication no\nPidFile none\n"
+    lab.shell(f"mount --bind {shadow} /etc/shadow")
+    lab.serve("/usr/sbin/sshd", "-D", "-e", "-f", lab.write("sshd_passwords", settings), host="h2")
+    wait_for(lambda: ":2222" in lab.shell("ss -Hltn", host="h2"), lab.logs)
+    host = {"ansible_port": 2222, "ansible_ssh_pass": "s3c#ret'", "ansible_ssh_args": "-o HostKeyAlias=h2"}
+    lab.write("hosts.json", json.dumps({"all": {"hosts": {"h2": host}}}))
+    path = config({"tcp-connectivity": {"modes": [{"name": "local"}], "parameters": {"count": 1}}})
+    flags = ["-f", "hosts.json", "-c", path, "--output-dir", "p", "--host-password", "other", "--debug"]
+    ended = lab.run(*COMMAND, "sb", "run", *flags)
+    assert ended.returncode == 0, ended.stderr + lab.logs()
+    kept = [file.read_text() for file in (lab.folder / "p").rglob("*") if file.is_file()]
+    assert "s3c" not in "".join([ended.stdout, ended.stderr, *kept])

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import Any, NoReturn
 
 from nodeproof.errors import InputError
 from nodeproof.superbench import COMPATIBLE_VERSION
@@ -19,10 +17,19 @@ from nodeproof.superbench.log import log, log_to, open_log
 Cancelling = Callable[[], AbstractContextManager[threading.Event]]
 Flags = argparse.Namespace
 _OUTPUTS = ("json", "jsonc", "yaml", "yamlc", "table", "tsv", "none")
+_GLOBAL_DEFAULTS = {"verbose": False, "debug": False, "only_show_errors": False, "output": "json", "query": None}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the user's own words where those may be a password."""
+        message = re.sub(r"^(ambiguous option: [^=]*)=.* could match", r"\1 could match", message, flags=re.DOTALL)
+        message = re.sub(r"^argument COMMAND: .* \(choose from", "unknown command (choose from", message)
+        raise InputError(f"{self.prog.removeprefix('nodeproof ')}: {message}. See --help")
 
 
 def main(words: list[str], cancelling: Cancelling) -> int:
-    flags, unknown = _parser().parse_known_args(words)
+    flags, unknown = _parser().parse_known_args(words, Flags(**_GLOBAL_DEFAULTS))
     if unknown:  # only the flags are named: the word after a misspelt one may be a password
         named = [word.partition("=")[0] for word in unknown if word.startswith("--")]
         raise InputError(f"sb: unknown flag {named[0]}" if named else f"sb: {len(unknown)} unexpected argument(s)")
@@ -39,25 +46,27 @@ def main(words: list[str], cancelling: Cancelling) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    root = argparse.ArgumentParser(
-        prog="nodeproof sb", description=f"The command line of SuperBench {COMPATIBLE_VERSION}."
+    root = _Parser(
+        prog="nodeproof sb", description=f"The command line of SuperBench {COMPATIBLE_VERSION}.", allow_abbrev=False
     )
-    top = root.add_subparsers(required=True, metavar="COMMAND")
+    root.add_argument("--version", action="version", version=COMPATIBLE_VERSION)
+
+    def commands_of(parser: argparse.ArgumentParser) -> Any:
+        _global_flags(parser)
+        parser.set_defaults(act=lambda flags: parser.print_help())
+        return parser.add_subparsers(metavar="COMMAND")
+
+    top = commands_of(root)
 
     def group(name: str, summary: str) -> Any:
-        return top.add_parser(name, help=summary).add_subparsers(required=True, metavar="COMMAND")
+        return commands_of(top.add_parser(name, help=summary, allow_abbrev=False))
 
     def command(
         parent: Any, name: str, act: Callable[[Flags], int | None], summary: str, *, folder: bool = True
     ) -> Any:
         parser = parent.add_parser(name, help=summary, description=summary)
         parser.set_defaults(act=act)
-        shared = parser.add_argument_group("global flags").add_argument
-        shared("--verbose", action="store_true", help="Show more.")
-        shared("--debug", action="store_true", help="The same as --verbose.")
-        shared("--only-show-errors", action="store_true", help="Show no warnings or progress.")
-        shared("--output", "-o", choices=_OUTPUTS, default="json", type=str.lower, help="The form of printed values.")
-        shared("--query", help="A JMESPath query on printed values; needs the package jmespath.")
+        _global_flags(parser)
         if folder:
             parser.add_argument("--output-dir", help="By default outputs/DATE_TIME.")
         return parser.add_argument
@@ -69,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         "The SuperBench version that is followed.",
         folder=False,
     )
-    add = command(top, "deploy", _deploy, "Install nodeproof on the hosts, over SSH and without root.")
+    add = command(top, "deploy", _deploy, "Install nodeproof and the models' libraries on the hosts, without root.")
     _host_flags(add, "--no-image-pull")
     add = command(top, "run", _run, "Run a config's benchmarks on the hosts.")
     _host_flags(add, "--no-docker")
@@ -97,8 +106,18 @@ def _parser() -> argparse.ArgumentParser:
     return root
 
 
+def _global_flags(parser: argparse.ArgumentParser) -> None:
+    """They may stand before the command or after it, so no parser sets a default."""
+    add = parser.add_argument_group("global flags", argument_default=argparse.SUPPRESS).add_argument
+    add("--verbose", action="store_true", help="Show more.")
+    add("--debug", action="store_true", help="The same as --verbose.")
+    add("--only-show-errors", action="store_true", help="Show no warnings or progress.")
+    add("--output", "-o", choices=_OUTPUTS, type=str.lower, help="The form of printed values; by default json.")
+    add("--query", help="A JMESPath query on printed values.")
+
+
 def _host_flags(add: Any, container_flag: str) -> None:
-    add("--host-file", "-f", type=Path, help="An Ansible inventory.")
+    add("--host-file", "-f", type=Path, help="An Ansible inventory: INI, YAML, JSON or a folder.")
     add("--host-list", "-l", help="Host names with commas between. localhost needs no SSH.")
     add("--host-username", help="The user on the hosts.")
     add("--host-password", help="That user's password, or the key's passphrase.")
@@ -126,25 +145,9 @@ def _result_flags(add: Any, formats: tuple[str, ...]) -> None:
 
 
 def _show(value: Any, flags: Flags) -> None:
-    if flags.query:
-        try:
-            import jmespath  # type: ignore[import-untyped,import-not-found,unused-ignore]
+    from nodeproof.superbench.printing import formatted
 
-            value = jmespath.search(flags.query, value)
-        except ImportError:
-            raise InputError("--query needs the package jmespath: pip install jmespath") from None
-        except ValueError as error:
-            raise InputError(f"--query is not valid: {error}") from error
-    if flags.output.startswith("yaml"):
-        print(yaml.safe_dump(value).removesuffix("...\n"), end="")
-    elif flags.output in ("table", "tsv") and not isinstance(value, dict):
-        print(
-            *["Result", "------"] * (flags.output == "table"),
-            *(value if isinstance(value, list) else [value]),
-            sep="\n",
-        )
-    elif flags.output != "none":
-        print(json.dumps(value, indent=2))
+    print(formatted(value, flags.output, flags.query), end="")
 
 
 def _matching(pattern: str) -> list[Any]:
@@ -208,7 +211,8 @@ def _run(flags: Flags) -> int:
 
 
 def _deploy(flags: Flags) -> int:
-    from nodeproof.superbench.hosts import deploy, until_cancelled
+    from nodeproof.superbench.deploy import deploy
+    from nodeproof.superbench.hosts import until_cancelled
 
     launcher = _launcher(flags)
     log_to(flags.output_dir / "sb-run.log")

@@ -1,6 +1,7 @@
 """`sb node info`: sys_info.json with SuperBench's keys. It needs no root, and what cannot be read is null."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,13 +15,14 @@ from nodeproof.runner.survey import survey_node
 
 _PATIENCE = 20.0
 _SYS = Path("/sys")
+_NVME_USAGE = re.compile(r"^/dev/(\S+) .*? ([\d.]+ +[kMGTP]?B +/ +[\d.]+ +[kMGTP]?B)", re.MULTILINE)
 
 
 def system_info() -> dict[str, Any]:
     inventory = survey_node()
     return {
         "System": _system(inventory),
-        "CPU": _fields(_output("lscpu")) or {"Model name": inventory.cpu, "Architecture": inventory.machine},
+        "CPU": _cpu(inventory),
         "Memory": _memory(inventory),
         "Storage": _storage(),
         "Network": _network(),
@@ -30,11 +32,20 @@ def system_info() -> dict[str, Any]:
 
 
 def _output(*command: str) -> str | None:
-    if shutil.which(command[0]) is None:
+    folders = [os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]  # a user's PATH often lacks these
+    if (program := shutil.which(command[0], path=os.pathsep.join(folders))) is None:
         return None
     try:
-        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE, check=False)
+        ended = subprocess.run(
+            [program, *command[1:]],
+            env={**os.environ, "LC_ALL": "C"},  # the labels become keys
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+        )
     except (OSError, subprocess.TimeoutExpired):
+        return None
+    if ended.returncode and command[0] == "dmidecode":  # it prints its banner even without root
         return None
     return ended.stdout.decode(errors="replace").strip() or None
 
@@ -67,6 +78,12 @@ def _system(inventory: Inventory) -> dict[str, Any]:
     }
 
 
+def _cpu(inventory: Inventory) -> dict[str, Any]:
+    listed = _fields(_output("lscpu")) or {"Model name": inventory.cpu, "Architecture": inventory.machine}
+    firmware = _fields(_output("dmidecode", "--type", "processor"))
+    return {**listed, **{name: firmware.get(name) for name in ("Max Speed", "Current Speed")}}
+
+
 def _memory(inventory: Inventory) -> dict[str, Any]:
     online, devices = _fields(_output("lsmem")), (_output("dmidecode", "--type", "17") or "").split("\n\n")
     modules = [fields for fields in map(_fields, devices) if fields.get("Size", "No")[0].isdigit()]
@@ -87,6 +104,7 @@ def _storage() -> dict[str, Any]:
         disks = json.loads(_output("lsblk", "-Jde7", "-o", "NAME,SIZE,MODEL,ROTA,PHY-SEC") or "")["blockdevices"]
     except (ValueError, KeyError):
         disks = []
+    usage = dict(_NVME_USAGE.findall(_output("nvme", "list") or ""))
 
     def about(device: str, name: str) -> int | None:
         return sysfs.read_int(_SYS / "class/block" / Path(device).name / name)
@@ -108,6 +126,7 @@ def _storage() -> dict[str, Any]:
                 "MODEL": d["model"],
                 "Rotational": d["rota"],
                 "Block_size": d["phy-sec"],
+                "Nvme_usage": " ".join(usage[d["name"]].split()) if d["name"] in usage else None,
             }
             for d in disks
         ],
@@ -138,7 +157,7 @@ def _network() -> dict[str, Any]:
 
 def _accelerator(inventory: Inventory) -> dict[str, Any]:
     if not inventory.gpus:
-        return {}
+        return _amd_accelerator()
     try:
         described = _as_map(ElementTree.fromstring(_output("nvidia-smi", "-q", "-x") or ""))
     except ElementTree.ParseError:
@@ -153,6 +172,15 @@ def _accelerator(inventory: Inventory) -> dict[str, Any]:
         "nv_peer_mem_version": sysfs.read(_SYS / "module/nv_peer_mem/version")
         or sysfs.read(_SYS / "module/nvidia_peermem/version"),
     }
+
+
+def _amd_accelerator() -> dict[str, Any]:
+    try:
+        described = json.loads(_output("rocm-smi", "--showallinfo", "--json") or "")
+        count = sum(name.startswith("card") for name in described)
+    except (ValueError, TypeError, AttributeError):
+        return {}
+    return {"gpu_count": str(count), "topo": _output("rocm-smi", "--showtopo"), "rocm_info": described}
 
 
 def _as_map(element: ElementTree.Element) -> Any:
