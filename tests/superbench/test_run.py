@@ -86,7 +86,9 @@ def test_a_prefix_may_renumber_its_rank_and_use_programs_of_the_micro_path(sb, c
         path = config({"tcp-connectivity": entry}, env={"SB_MICRO_PATH": str(tmp_path / "micro"), "JSON": "{{}}"})
         ended = sb("run", "-l", "localhost", "-c", path, "--output-dir", "o")
     assert ended.status == 0 and Path("seen").read_text() == "01 {{}}\n", ended.errors
-    assert [row["tcp-connectivity/return_code"] for row in summary("o").values()] == [0]
+    ((node, row),) = summary("o").items()
+    assert repr(row[f"tcp-connectivity/{node}_successed_count"]) == "1"
+    assert '"return_code": [0]' in Path("o/nodes", node, "benchmarks/tcp-connectivity/rank0/results.json").read_text()
 
 
 def test_a_time_out_gives_124_and_ends_the_program(sb, config, tmp_path):

@@ -38,7 +38,7 @@ class Record:
     start_time: str = field(default_factory=now)
     end_time: str = field(default_factory=now)
     raw_data: dict[str, Any] = field(default_factory=dict)
-    result: dict[str, list[float]] = field(default_factory=dict)
+    result: dict[str, list[int | float]] = field(default_factory=dict)  # a count stays a whole number
     reduce_op: dict[str, str | None] = field(default_factory=dict)
     # Ours: why it failed, what was left out, and whether its figures can be compared with SuperBench's.
     notes: list[str] = field(default_factory=list)

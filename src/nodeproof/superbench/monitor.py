@@ -76,11 +76,11 @@ def summarise_samples(lines: Iterable[str]) -> dict[str, float]:
     samples = []
     for line in lines:
         with suppress(msgspec.DecodeError):  # the sampler may have been stopped in mid-line
-            samples.append(msgspec.json.decode(line, type=dict[str, float | str | None]))
+            samples.append(msgspec.json.decode(line, type=dict[str, int | float | str | None]))
     summary: dict[str, float] = {}
     for each in sorted(samples, key=lambda each: str(each.get("time"))):
         for name, value in each.items():
             kind, key = name.partition(":")[0], f"monitor/{name}"
-            if isinstance(value, float) and (kind in _EXTREMES or kind in _COUNTERS):
+            if isinstance(value, int | float) and (kind in _EXTREMES or kind in _COUNTERS):
                 summary[key] = _EXTREMES[kind](value, summary.get(key, value)) if kind in _EXTREMES else int(value)
     return dict(sorted(summary.items()))
