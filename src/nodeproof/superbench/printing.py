@@ -17,7 +17,7 @@ def formatted(value: Any, form: str, query: str | None) -> str:
         except (ValueError, TypeError, RecursionError) as error:
             raise InputError(f"--query is not valid: {str(error).splitlines()[0].rstrip(':')}") from error
     if form.startswith("json"):
-        return json.dumps(value, indent=2, sort_keys=True) + "\n"
+        return json.dumps(value, indent=2) + "\n"
     if form.startswith("yaml"):
         return yaml.safe_dump(value)
     # A query may have chosen the order of the columns.
