@@ -22,7 +22,7 @@ from nodeproof.records.health import Telemetry
 from nodeproof.records.results import COMPLETED, Finding, Measurement, Result
 from nodeproof.records.run import Run, file_stem, save_run
 from nodeproof.records.versioned import save_versioned
-from nodeproof.runner.assignment import Assignment
+from nodeproof.runner.assignment import Assignment, take_in
 from nodeproof.runner.options import Options, selected_checks, validate
 from nodeproof.runner.plan import Task, plan
 from nodeproof.runner.pool import Child, Job, Pool
@@ -191,21 +191,16 @@ class _Supervisor:
         )
 
     def _receive(self, task: Task, kind: str, content: Any) -> None:
-        result = task.result
         if kind == "step":
             task.step = content
-            self.observer.progress(result, content)
-        elif kind == "measurement":
-            result.measurements.append(msgspec.convert(content, Measurement))
-        elif kind == "fact":
-            result.facts.update(content)
+            self.observer.progress(task.result, content)
         elif kind == "evidence":
             task.evidence = self._save_evidence(msgspec.convert(content, Evidence))
         elif kind == "finding":  # evidence comes just before the finding that it belongs to
-            result.observed.append(replace(msgspec.convert(content, Finding), evidence=task.evidence))
+            take_in(task.result, kind, content | {"evidence": task.evidence})
             task.evidence = None
-        elif kind == "outcome":
-            result.status, result.detail, result.cause = content["status"], content["detail"], content.get("cause")
+        else:
+            take_in(task.result, kind, content)
 
     def _save_evidence(self, evidence: Evidence) -> str | None:
         if self.folder is None or (number := next(self.evidence_files)) > _MAX_EVIDENCE_FILES:

@@ -22,7 +22,11 @@ _HARDWARE_ERRORS = ("uncorrectable ecc", "uncorrectable nvlink")
 
 
 def run_check(argument: bytes, emit: Emit) -> None:
-    assignment = msgspec.json.decode(argument, type=Assignment)
+    run_assignment(msgspec.json.decode(argument, type=Assignment), emit)
+
+
+def run_assignment(assignment: Assignment, emit: Emit, *extra: object) -> None:
+    """`extra` goes to the check after its settings."""
     check = all_checks()[assignment.check]
     context = Context(
         check=check,
@@ -39,7 +43,7 @@ def run_check(argument: bytes, emit: Emit) -> None:
         if assignment.injection is not None and assignment.injection in PROCESS_FAULTS:
             context.step(f"an injected {assignment.injection}")
             break_process(assignment.injection, on_gpu=bool(assignment.gpus) and not assignment.simulated)
-        check.run(context, msgspec.convert(assignment.settings, check.settings))
+        check.run(context, msgspec.convert(assignment.settings, check.settings), *extra)
     except NotApplicable as reason:
         emit("outcome", {"status": "not-applicable", "detail": str(reason)})
     except CannotTest as reason:

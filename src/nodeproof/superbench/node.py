@@ -8,22 +8,19 @@ import os
 import secrets
 import threading
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 
-from nodeproof.checks.context import Context, Emit
+from nodeproof.checks.context import Emit
 from nodeproof.checks.network.ranks import Meeting
-from nodeproof.checks.registry import all_checks
-from nodeproof.checks.spec import CannotTest
 from nodeproof.fleet.tcp import listen_on
 from nodeproof.probes.nvml import replay_path
 from nodeproof.records.inventory import Gpu
-from nodeproof.records.results import Finding, Measurement, Result
-from nodeproof.runner.assignment import Assignment
+from nodeproof.records.results import Result
+from nodeproof.runner.assignment import Assignment, take_in
 from nodeproof.runner.options import Options
 from nodeproof.runner.plan import Task, plan
 from nodeproof.runner.pool import Job, Pool
@@ -101,34 +98,19 @@ class Node:
 def _receive(result: Result, kind: str, content: Any) -> None:
     if kind == "step":
         bench_log.debug(f"{result.name}: {content}")
-    elif kind == "measurement":
-        result.measurements.append(msgspec.convert(content, Measurement))
-    elif kind == "fact":
-        result.facts.update(content)
-    elif kind == "finding":
-        result.observed.append(msgspec.convert(content, Finding))
-    elif kind == "outcome":
-        result.status, result.detail, result.cause = content["status"], content["detail"], content.get("cause")
+    take_in(result, kind, content)
 
 
 def take_part(argument: bytes, emit: Emit) -> None:
     """The job of a check, whose ranks may join those of other nodes."""
-    share = msgspec.json.decode(argument, type=_Share)
-    given, meeting = share.assignment, share.meeting
-    os.sched_setaffinity(0, share.cpus)
-    if meeting is None:
-        from nodeproof.runner.worker import run_check
+    from nodeproof.runner.worker import run_assignment
 
-        run_check(msgspec.json.encode(given), emit)
-        return
-    check: Any = all_checks()[given.check]
-    context = Context(
-        check=check, emit=emit, gpus=given.gpus, inventory=given.inventory, seed=given.seed, simulated=given.simulated
-    )
-    with ExitStack() as stack:
-        if meeting.node == 0:
-            meeting = replace(meeting, listener=stack.enter_context(listen_on(meeting.address, meeting.port)).fileno())
-        try:
-            check.run(context, msgspec.convert(given.settings, check.settings), meeting)
-        except CannotTest as reason:
-            emit("outcome", {"status": "error", "detail": str(reason), "cause": reason.cause})
+    share = msgspec.json.decode(argument, type=_Share)
+    os.sched_setaffinity(0, share.cpus)
+    if (meeting := share.meeting) is None:
+        run_assignment(share.assignment, emit)
+    elif meeting.node:
+        run_assignment(share.assignment, emit, meeting)
+    else:
+        with listen_on(meeting.address, meeting.port) as listener:
+            run_assignment(share.assignment, emit, replace(meeting, listener=listener.fileno()))
