@@ -22,6 +22,7 @@ class Summary:
     metrics: list[str]  # in the order in which they first appear
     values: NDArray[np.float64]  # NaN where a result is absent, null or no number
     damage: list[Damage]  # lines that were lost, and values that are no numbers
+    integers: set[str]  # metrics that every node wrote without a decimal point
 
 
 class SummaryBuilder:
@@ -32,6 +33,7 @@ class SummaryBuilder:
         self.nodes: list[str] = []
         self.lines: list[int] = []
         self.damage: list[Damage] = []
+        self._integers: set[str] = set()
         self._layout: Rows[str] = Rows()
         self._rows: list[tuple[NDArray[np.int32], NDArray[np.float64]]] = []
 
@@ -49,6 +51,7 @@ class SummaryBuilder:
         except (TypeError, ValueError, OverflowError):
             refuse_deep(record, self.path, line)
             values = self._untidy_values(line, name, record)
+        self._integers = {key for key in (self._integers if self.nodes else record) if type(record.get(key)) is int}
         self.nodes.append(name)
         self.lines.append(line)
         self._rows.append((self._layout.positions(list(record)), values))
@@ -74,7 +77,14 @@ class SummaryBuilder:
             positions, row = self._rows.pop()
             values[len(self._rows)] = math.nan
             values[len(self._rows), positions] = row
-        return Summary(nodes=self.nodes, lines=self.lines, metrics=metrics, values=values, damage=self.damage)
+        return Summary(
+            nodes=self.nodes,
+            lines=self.lines,
+            metrics=metrics,
+            values=values,
+            damage=self.damage,
+            integers=self._integers,
+        )
 
 
 def read_summary(path: Path) -> Summary:

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
 from nodeproof.files import MIB, read_text
-from nodeproof.ingest.documents import Damage, documents
-from nodeproof.ingest.superbench import SummaryBuilder
+from nodeproof.ingest.superbench import read_summary
 from nodeproof.superbench.analysis.rules import Rule, SummaryRule, compiled
 from nodeproof.superbench.log import log
 
@@ -30,22 +29,9 @@ def benchmark_of(name: str) -> str | None:
 
 class Results:
     def __init__(self, path: Path) -> None:
-        builder = SummaryBuilder(path)
-        self.integers: set[str] = set()  # metrics that every node wrote without a decimal point
-        for item in documents(path):
-            if isinstance(item, Damage):
-                builder.damage.append(item)
-                continue
-            line, record = item
-            self.integers = {
-                key for key in (self.integers if builder.nodes else record) if type(record.get(key)) is int
-            }
-            builder.add(line, record)
-        if not builder.nodes:
-            raise builder.damage[0].error() if builder.damage else InputError("is empty", path)
-        summary = builder.finish()
+        summary = read_summary(path)
         self.nodes, self.metrics, self.values = summary.nodes, summary.metrics, summary.values
-        self.damage = summary.damage
+        self.damage, self.integers = summary.damage, summary.integers
         self.column = {metric: index for index, metric in enumerate(self.metrics)}
         self.warnings: list[str] = []
         self._by_benchmark = _by_benchmark(self.metrics)
