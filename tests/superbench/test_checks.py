@@ -114,7 +114,7 @@ def node():
         yield Node(pool, threading.Event())
 
 
-LAYERS = {"seconds": 0.01, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
+LAYERS = {"warm_up": 0, "steps": 3, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
 SHARDS = {"rows": 7, "depth": 9, "columns": 5, "steps": 2}  # odd, so that no row is made of 8-byte words
 OVERLAP = {"rows": 3, "depth": 5, "columns": 7, "message": 9, "ratio": 2, "rounds": 3, "steps": 2}
 LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 16, "sequence_length": 4, "steps": 3}
@@ -126,6 +126,7 @@ LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 
         ("net.layers", LAYERS | {"precision": "bfloat16"}, None),
         ("net.layers", LAYERS | {"computation": "addmm", "communication": "all_gather", "activation": "tanh"}, None),
         ("net.layers", LAYERS | {"computation": "mul", "communication": "all_to_all", "activation": "sigmoid"}, None),
+        ("net.layers", LAYERS | {"computation": "mlp", "activation": "none", "precision": "float16"}, None),
         ("net.layers", LAYERS, "bit-flip"),
         *(("net.shards", SHARDS, inject) for inject in (None, "bit-flip")),
         ("net.shards", SHARDS | {"joins": ["all_gather"]}, "no-op"),

@@ -24,6 +24,7 @@ def test_each_benchmark_is_verified_on_a_real_gpu(execute):
         "gpu-copy-bw": {"parameters": {"size": 1 << 20, "bidirectional": True}},
         "nvbandwidth": {"parameters": {"buffer_size": 1, "num_loops": 1}},
         "dist-inference": {"frameworks": ["pytorch"], "parameters": {"num_steps": 100, "use_cuda_graph": True}},
+        "dist-inference:torch": {"frameworks": ["pytorch"], "parameters": {"num_steps": 100, "use_pytorch": True}},
     }
     ended = execute(entries)
     assert ended.status == 0, ended.errors

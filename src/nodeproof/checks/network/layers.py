@@ -12,16 +12,20 @@ from nodeproof.checks.spec import Check, Metric, Stage
 
 @dataclass(frozen=True)
 class Settings:
-    seconds: Annotated[float, Meta(gt=0, le=3600, description="Time for all steps")] = 1
+    warm_up: Annotated[int, Meta(ge=0, description="Untimed steps")] = 20
+    steps: Annotated[int, Meta(ge=1, le=1_000_000, description="Timed steps, each verified")] = 1000
     batch_size: Annotated[int, Meta(ge=1, le=1 << 20, description="Rows of the input")] = 64
     input_size: Annotated[int, Meta(ge=4, le=1 << 18, multiple_of=4, description="Its columns")] = 1024
     hidden_size: Annotated[int, Meta(ge=4, le=1 << 18, multiple_of=4, description="Columns of the weights")] = 1024
     layers: Annotated[int, Meta(ge=1, le=10_000, description="In one step")] = 1
-    computation: Annotated[Literal["matmul", "addmm", "mul"], Meta(description="First in a layer")] = "matmul"
+    computation: Annotated[
+        Literal["matmul", "addmm", "mul", "mlp"],
+        Meta(description="First in a layer; mlp is a product there and one back"),
+    ] = "matmul"
     communication: Annotated[Literal["all_reduce", "all_gather", "all_to_all"], Meta(description="Second")] = (
         "all_reduce"
     )
-    activation: Annotated[Literal["relu", "sigmoid", "tanh"], Meta(description="Last")] = "relu"
+    activation: Annotated[Literal["relu", "sigmoid", "tanh", "none"], Meta(description="Last")] = "relu"
     precision: Annotated[Literal["float64", "float32", "float16", "bfloat16"], Meta(description="Of all")] = "float32"
     graph: Annotated[bool, Meta(description="Replay each step as a CUDA graph")] = False
     ranks: RankCount = 0
@@ -35,7 +39,7 @@ def run(context: Context, settings: Settings, meeting: Meeting | None = None) ->
 
 CHECK = Check(
     name="net.layers",
-    summary="Steps of inference across GPUs, whose layers each compute, communicate and activate",
+    summary="Mean time of a step of inference across GPUs, whose layers each compute, communicate and activate",
     run=run,
     settings=Settings,
     metrics=(Metric("step_time", "ms", "lower"),),

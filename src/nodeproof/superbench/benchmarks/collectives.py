@@ -24,6 +24,8 @@ _OPERATIONS: dict[str, Collective] = {
 }  # fmt: skip
 _SECONDS_FOR_A_SIZE = 0.1
 _ROUNDS_IN_A_STEP = 100  # of the overlap benchmark, where no parameter sets them
+# The only layer of dist-inference's compiled program, which runs unless use_pytorch is set.
+_COMPILED_LAYER = {"computation": "mlp", "communication": "all_reduce", "activation": "none", "precision": "float16"}
 PERCENTILES = ("50", "90", "95", "99", "99.9")
 
 
@@ -80,14 +82,19 @@ def _overlap(session: "Session", values: Values) -> None:
 
 
 def _inference(session: "Session", values: Values) -> None:
-    settings = {
-        **{name: getattr(values, name) for name in ("batch_size", "input_size", "hidden_size", "precision")},
-        "layers": values.num_layers,
+    layer = {
         "computation": values.computation_kernel,
         "communication": _OPERATIONS[values.communication_kernel],
         "activation": values.activation_kernel,
-        "graph": values.use_cuda_graph,
-        "seconds": min(values.num_steps * 0.0003, 60),  # the check chooses its own number of steps
+        "precision": values.precision,
+    }
+    settings = {
+        **{name: getattr(values, name) for name in ("batch_size", "input_size", "hidden_size")},
+        **(layer if values.use_pytorch else _COMPILED_LAYER),
+        "layers": values.num_layers,
+        "graph": values.use_cuda_graph and not values.use_pytorch,
+        "warm_up": values.num_warmup,
+        "steps": values.num_steps,
     }
     result = session.together("net.layers", settings, session.group.ranks)
     if any(found.verified for found in result.measurements):
@@ -151,8 +158,8 @@ ALL = (
     Benchmark(
         name="pytorch-dist-inference",
         run=_inference,
-        how="`net.layers`",
-        caveat="the layers are those of `use_pytorch`, timed on the GPU, and percentiles are of means of four steps",
+        how="`net.layers`: two fp16 products and an all-reduce, or with `use_pytorch` the chosen kernels",
+        caveat="the layers are torch's calls on ones and zeros, and every step counts at its slowest rank's time",
         own=(
             count("batch_size", 64, "Rows of the input."),
             count("input_size", 1024, "Its columns."),
@@ -163,8 +170,9 @@ ALL = (
             Parameter("activation_kernel", "relu", "Last.", ("relu", "sigmoid", "tanh")),
             Parameter("precision", "float32", "Of all tensors.", ("float64", "float32", "float16", "bfloat16")),
             Parameter("use_cuda_graph", False, "Replay each step as a CUDA graph."),
-            count("num_steps", 10000, "Scales the time spent measuring."),
-            *_unused(num_warmup=50, use_pytorch=False, tune_gemm=False, alpha=1.0, beta=1.0),
+            Parameter("use_pytorch", False, "Take the three kernels and the precision above."),
+            *steps(50, 10000),
+            *_unused(tune_gemm=False, alpha=1.0, beta=1.0),
             *DISTRIBUTED,
         ),
         needs_gpu=True,

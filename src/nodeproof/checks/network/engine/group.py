@@ -60,16 +60,19 @@ class Group:
             return pilot
         return take(max(3, min(_MAX_SAMPLES, int(seconds / self.highest(time.monotonic() - pilot.start)))))
 
-    def report_steps(self, part: str, name: str, case: Case, warm_up: int, steps: int) -> bool:
-        """Send the mean `step_time` of single calls by the host's clock, and say whether all were right."""
+    def time_steps(self, name: str, case: Case, warm_up: int, steps: int) -> Timing:
+        """Single calls by the host's clock, since launching them and waiting for them is part of a step."""
 
         def finished(operation: Operation, calls: int) -> float:
             return wall_clock(operation, calls) + wall_clock(self.device.synchronize, 1)
 
         self.context.step(name)
         take = self._sampler(name, case, 1, finished)
-        if (timing := take(max(warm_up - 2, 0))).verified:  # each take begins with an untimed call of its own
-            timing = take(steps)
+        warmed = take(max(warm_up - 2, 0))  # each take begins with an untimed call of its own
+        return take(steps) if warmed.verified else warmed
+
+    def report_steps(self, timing: Timing, part: str | None = None) -> bool:
+        """Send their mean as `step_time`, and say whether all were right."""
         self.context.measure_timed("step_time", [1000 * statistics.fmean(timing.seconds)], timing, part=part)
         return timing.verified
 

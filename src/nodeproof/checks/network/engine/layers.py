@@ -1,6 +1,7 @@
 """One rank of net.layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.network.engine.group import Case, join
+from nodeproof.checks.network.engine.group import Case, Group, join
 from nodeproof.checks.network.ranks import Rank
 from nodeproof.checks.spec import CannotTest
 from nodeproof.numerics.tf32 import tf32
@@ -16,60 +17,75 @@ from nodeproof.numerics.tf32 import tf32
 if TYPE_CHECKING:
     from nodeproof.checks.network.layers import Settings
 
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": Tensor.relu_,
+    "sigmoid": Tensor.sigmoid_,
+    "tanh": Tensor.tanh_,
+    "none": lambda tensor: tensor,
+}
+
 
 def measure(context: Context, rank: Rank, settings: "Settings") -> None:
     group = join(context, rank)
+    if settings.communication == "all_to_all" and settings.batch_size % group.size:
+        raise CannotTest(f"all_to_all needs a batch that {group.size} ranks can share equally")
+    layer, expected = _layer(group, settings)
+
+    def step(out: Tensor) -> None:
+        for _ in range(settings.layers):
+            layer(out)
+
+    @cache
+    def captured(out: Tensor) -> Callable[[], None]:
+        step(torch.empty_like(out))  # the libraries cannot set themselves up during a capture
+        group.device.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            step(out)
+        return graph.replay
+
+    replays = settings.graph and group.device.is_cuda
+    case = Case(lambda out: captured(out[0])() if replays else step(out[0]), [expected])
+    with tf32(True):
+        timing = group.time_steps("a step of inference", case, settings.warm_up, settings.steps)
+    group.report_steps(timing)
+    group.context.fact("step_ms", [round(1000 * seconds, 6) for seconds in timing.seconds])
+
+
+def _layer(group: Group, settings: "Settings") -> tuple[Callable[[Tensor], None], Tensor]:
+    """A layer that writes into a given tensor, and what that must then hold.
+
+    Each column of the weights picks one input, and ranks own every so-manyth row: all sums stay exact in any type.
+    """
     ranks, device, dtype = group.size, group.device.torch, getattr(torch, settings.precision)
-    if settings.communication == "all_to_all" and settings.batch_size % ranks:
-        raise CannotTest(f"all_to_all needs a batch that {ranks} ranks can share equally")
-    generator = torch.Generator().manual_seed(context.seed)
+    generator = torch.Generator().manual_seed(group.context.seed)
     inputs = torch.randint(2, (settings.batch_size, settings.input_size), generator=generator).float()
-    # Each column of the weights picks one input, and ranks own every so-manyth row: all sums stay exact in any type.
-    picks = torch.randint(settings.input_size, (settings.hidden_size,), generator=generator)
-    weights = torch.zeros(settings.input_size, settings.hidden_size).scatter_(0, picks[None], 1).to(device, dtype)
-    bias = torch.zeros(settings.hidden_size, dtype=dtype, device=device)
-
-    def share(number: int) -> Tensor:
-        return inputs * (torch.arange(settings.batch_size)[:, None] % ranks == number)
-
-    answers = [share(n) if settings.computation == "mul" else share(n)[:, picks] for n in range(ranks)]
+    answers = [inputs * (torch.arange(settings.batch_size)[:, None] % ranks == number) for number in range(ranks)]
+    own, products = answers[group.rank].to(device, dtype), []
+    widths = {"mul": [], "mlp": [settings.hidden_size, settings.input_size]}
+    for width in widths.get(settings.computation, [settings.hidden_size]):
+        picks = torch.randint(height := answers[0].shape[1], (width,), generator=generator)
+        weights = torch.zeros(height, width).scatter_(0, picks[None], 1).to(device, dtype)
+        products.append((torch.zeros(width, dtype=dtype, device=device), weights))
+        answers = [answer[:, picks] for answer in answers]
+    computed = group.device.empty(*answers[0].shape, dtype=dtype)
     if settings.communication == "all_to_all":
         answers = [answer.chunk(ranks)[group.rank] for answer in answers]
-    exchanged = torch.stack(answers).sum(dim=0) if settings.communication == "all_reduce" else torch.cat(answers)
-    own, activate = share(group.rank).to(device, dtype), getattr(torch, settings.activation)
-    expected = activate(exchanged.to(device, dtype))
-    gathered = torch.empty_like(expected)
+    summed, activate = settings.communication == "all_reduce", _ACTIVATIONS[settings.activation]
+    exchange = dist.all_gather_into_tensor if settings.communication == "all_gather" else dist.all_to_all_single
 
-    def layer() -> Tensor:
+    def compute(out: Tensor) -> None:
         if settings.computation == "mul":
-            computed = own * own
+            torch.mul(own, own, out=out)
+        elif settings.computation == "matmul":
+            torch.mm(own, products[0][1], out=out)
         else:
-            computed = torch.addmm(bias, own, weights) if settings.computation == "addmm" else own @ weights
-        if settings.communication == "all_reduce":
-            dist.all_reduce(computed)
-            return torch.as_tensor(activate(computed))
-        exchange = dist.all_gather_into_tensor if settings.communication == "all_gather" else dist.all_to_all_single
-        exchange(gathered, computed)
-        return torch.as_tensor(activate(gathered))
+            before = torch.addmm(products[0][0], own, products[0][1]) if len(products) == 2 else own
+            torch.addmm(products[-1][0], before, products[-1][1], out=out)
 
-    def step() -> Tensor:
-        for _ in range(settings.layers - 1):
-            layer()
-        return layer()
+    def layer(out: Tensor) -> None:
+        compute(out if summed else computed)
+        dist.all_reduce(out) if summed else exchange(out, computed)
+        activate(out)
 
-    with tf32(True):
-        result, graph = step(), None
-        if settings.graph and group.device.is_cuda:
-            group.device.synchronize()
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
-                result = step()
-
-        def call(out: Sequence[Tensor]) -> None:
-            if graph is not None:
-                graph.replay()
-            out[0].copy_(result if graph is not None else step())
-
-        timing = group.time("a step of inference", Case(call, [expected]), settings.seconds)
-    milliseconds = [1000 * seconds for seconds in timing.seconds]
-    group.context.measure_timed("step_time", milliseconds, timing)
-    group.context.fact("step_ms", milliseconds)
+    exchanged = torch.stack(answers).sum(dim=0) if summed else torch.cat(answers)
+    return layer, activate(exchanged.to(device, dtype).contiguous())

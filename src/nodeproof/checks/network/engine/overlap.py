@@ -22,7 +22,8 @@ def measure(context: Context, rank: Rank, settings: "Settings") -> None:
     with tf32(True):
         for kernel in dict.fromkeys(settings.kernels):
             case = _case(group, kernel, settings)
-            if not group.report_steps(kernel, f"{kernel} beside all_reduce", case, settings.warm_up, settings.steps):
+            timing = group.time_steps(f"{kernel} beside all_reduce", case, settings.warm_up, settings.steps)
+            if not group.report_steps(timing, kernel):
                 return
 
 

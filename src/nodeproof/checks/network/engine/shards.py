@@ -22,7 +22,8 @@ def measure(context: Context, rank: Rank, settings: "Settings") -> None:
     with tf32(True):
         for name in dict.fromkeys(settings.joins):
             case = (_summed if name == "all_reduce" else _gathered)(group, *sides)
-            if not group.report_steps(name, f"a sharded product with {name}", case, settings.warm_up, settings.steps):
+            timing = group.time_steps(f"a sharded product with {name}", case, settings.warm_up, settings.steps)
+            if not group.report_steps(timing, name):
                 return
 
 
