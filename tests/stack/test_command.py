@@ -182,7 +182,7 @@ def test_the_torch_to_install(machines, pin):
         ("echo '470.57.02, 7.5'", 1, ["packaging", f"{INDEX}/cu118", "project"]),
         ("[[ $1 = *name ]] && echo '470.57.02, Tesla T4'", 0, ["packaging", f"{INDEX}/cu118", "project"]),
         ("echo '580.95.05, 9.0'", 0, ["packaging", "project"]),
-        ("echo 'NVIDIA-SMI has failed'; exit 9", 0, ["project"]),
+        ("echo 'NVIDIA-SMI has failed'; exit 9", 0, ["packaging", "project"]),
     ],
 )
 def test_setup_installs_a_suitable_torch_first(smi, index_status, expected, tmp_path):

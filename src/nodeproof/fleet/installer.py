@@ -4,15 +4,19 @@ The venv also sees the packages of the Python that runs this, so that we test th
 """
 
 import base64
+import contextlib
 import fcntl
 import hashlib
 import io
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 import zipfile
 from pathlib import Path
+
+PIP = ("-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--quiet")
 
 
 def install(folder: Path, archive: bytes, requirements: list[str]) -> None:
@@ -32,14 +36,27 @@ def install(folder: Path, archive: bytes, requirements: list[str]) -> None:
         (packages / "inherited.pth").write_text("".join(f"{path}\n" for path in inherited))
         if subprocess.run([python, "-c", "import pip"], capture_output=True).returncode:
             run(python, "-m", "ensurepip")
-        run(python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--quiet", *requirements)
+        install_suitable_torch(python, archive)
+        run(python, *PIP, *requirements)
         shutil.rmtree(packages / "nodeproof", ignore_errors=True)
         zipfile.ZipFile(io.BytesIO(archive)).extractall(packages)
         stamp.write_text(digest)
 
 
-def run(*command: Path | str) -> str:
-    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def install_suitable_torch(python: Path, archive: bytes) -> None:
+    """pip's own choice needs a recent driver and GPU. If any step here fails, pip chooses as usual."""
+    finding = "import importlib.util; print(bool(importlib.util.find_spec('torch')))"
+    if not shutil.which("nvidia-smi") or run(python, "-c", finding).strip() == "True":
+        return
+    with contextlib.suppress(SystemExit), tempfile.TemporaryDirectory(prefix="nodeproof-") as source:
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(source)
+        run(python, *PIP, "msgspec", "packaging")
+        if arguments := run(python, "-m", "nodeproof.stack.local", folder=source).split():
+            run(python, *PIP, "--retries", "1", "--timeout", "15", *arguments)
+
+
+def run(*command: Path | str, folder: str | None = None) -> str:
+    ended = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if ended.returncode:
         sys.exit(ended.stderr or ended.stdout)
     return ended.stdout

@@ -1,5 +1,7 @@
 """The torch that this Python has, and the one that it should install."""
 
+import contextlib
+import subprocess
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -58,10 +60,19 @@ def torch_to_install(machines: list[Machine], python: Dotted = _PYTHON) -> list[
     return []
 
 
+def _ask_nvidia_smi() -> list[str]:
+    """Lines of "driver, compute capability". Drivers before R510 do not report that, and give the GPU's name."""
+    for field in ("compute_cap", "name"):
+        command = ["nvidia-smi", f"--query-gpu=driver_version,{field}", "--format=csv,noheader"]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
+    return []
+
+
 def main() -> None:
-    """For scripts/setup: turn nvidia-smi's lines of "driver, compute capability or name" into pip's arguments."""
+    """For scripts/setup and a node's installer, before nodeproof's other dependencies are there: pip's arguments."""
     machines = []
-    for driver, _, gpu in (line.partition(",") for line in sys.stdin):
+    for driver, _, gpu in (line.partition(",") for line in _ask_nvidia_smi()):
         try:
             machines.append(Machine(parse_driver(driver), parse_gpu(gpu), real=True))
         except InputError:
