@@ -108,6 +108,28 @@ def test_an_interrupt_ends_the_work_and_still_writes_the_summary(config, tmp_pat
     wait_for(lambda: is_gone(tmp_path), "the program to end", 20)
 
 
+def test_an_interrupt_keeps_the_models_that_have_finished(config, tmp_path):
+    """A group takes any name, so a quick benchmark and one that hangs stand for two models."""
+    entry = {"modes": [{"name": "local"}], "models": ["disk-benchmark", "cpu-hpl"], "parameters": sleeper(tmp_path)}
+    command = [
+        *COMMAND,
+        "sb",
+        "run",
+        "-l",
+        "localhost",
+        "-c",
+        config({"x_models": entry}),
+        "--output-dir",
+        tmp_path / "o",
+    ]
+    with subprocess.Popen(command, env=environment()) as process:
+        wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text(), "the program")
+        wait_for(lambda: "disk-benchmark: ended" in (tmp_path / "o/sb-run.log").read_text(), "the first result")
+        process.send_signal(signal.SIGINT)
+    (figures,) = summary(tmp_path / "o").values()
+    assert figures["x_models/cpu-hpl/return_code"] == 124 and figures["x_models/disk-benchmark/return_code"] != 124
+
+
 def test_runs_reductions_and_the_monitor_in_a_summary(tmp_path):
     def save(folder, record, *samples):
         (place := tmp_path / "benchmarks" / record.name / folder).mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import re
 import secrets
@@ -21,7 +22,7 @@ from nodeproof.superbench import launch, patterns
 from nodeproof.superbench.benchmarks import items_of
 from nodeproof.superbench.benchmarks.spec import Code
 from nodeproof.superbench.config import Config, Entry, Mode
-from nodeproof.superbench.folders import encode_records, rank_folders, read_records, set_aside, summarise_node
+from nodeproof.superbench.folders import Record, encode_records, rank_folders, read_records, set_aside, summarise_node
 from nodeproof.superbench.launch import Identity, Order
 from nodeproof.superbench.log import log, log_to
 from nodeproof.superbench.preview import announce_obstacles
@@ -40,6 +41,7 @@ class _Host:
     name: str = ""  # in the results
     files: dict[str, str] = field(default_factory=dict)  # that have arrived whole
     pieces: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    so_far: dict[int, list[Record]] = field(default_factory=dict)  # by rank, while its process runs
     trouble: str = ""
     ranks: int = 0  # that the present entry has had here
 
@@ -49,7 +51,9 @@ class _Host:
         elif kind == "file":
             name, piece, last = msgspec.json.decode(content, type=tuple[str, str, bool])
             self.pieces[name].append(piece)
-            if last and _FILE.fullmatch(name):
+            if last and (rank := re.fullmatch(rf"rank(\d{{1,4}})/{launch.SO_FAR}", name)):
+                self.so_far[int(rank[1])] = msgspec.json.decode("".join(self.pieces.pop(name)), type=list[Record])
+            elif last and _FILE.fullmatch(name):
                 self.files[name] = self.files.get(name, "") + "".join(self.pieces.pop(name))
         elif kind in ("failed", "unable"):
             self.trouble = msgspec.json.decode(content)
@@ -79,7 +83,7 @@ class _Coordinator:
         self._config, self._launcher, self._connections = config, launcher, connections
         self._folder, self._raw_writes = folder, raw_writes
         self._hosts = [_Host(key, Identity(hostname=key)) for key in launcher.nodes]
-        self._said = Counter[str]()
+        self._said = set[str]()
         self.succeeded = True
 
     async def meet(self, info: bool) -> None:
@@ -175,11 +179,16 @@ class _Coordinator:
             deadline = turns * (entry.timeout + 2 * launch.GRACE) + 60 if entry.timeout else _NO_LIMIT
             return JobRequest(function=f"{launch.__name__}:launch", argument=order, deadline=min(deadline, _NO_LIMIT))
 
+        def receive(key: str, kind: str, content: bytes) -> None:
+            by_key[key].receive(kind, content)
+            for record in by_key[key].so_far.get(0, []):  # a group of models can take an hour
+                self._say_once(logging.INFO, f"{record.name}: ended on {by_key[key].name}", record.name)
+
         code, reason = Code.DISTRIBUTED_SETUP, "the run was interrupted"
         try:
             if not all(item.obstacle for item in items_of(entry)):
                 async with self._connections.use(*by_key) as sessions:
-                    await run_together(sessions, request, lambda key, kind, content: by_key[key].receive(kind, content))
+                    await run_together(sessions, request, receive)
             reason = "; ".join(f"{host.name}: {host.trouble}" for host in members if host.trouble)
         except NodeLost as loss:
             reason = f"{loss.node} {loss}"
@@ -192,14 +201,14 @@ class _Coordinator:
                 self._keep_results(host, entry, mode, Code.EXECUTION if alone else code, reason)
 
     def _keep_results(self, host: _Host, entry: Entry, mode: Mode, code: Code, reason: str) -> None:
-        """A rank that sent nothing is recorded as failed. Later modes and rounds go on with the numbering."""
+        """What a rank did not send is recorded as failed. Later modes and rounds go on with the numbering."""
         sent = sum(name.endswith("/results.json") for name in host.files)
-        count = max(sent, 1) if mode.proc_num == "auto" else mode.proc_num
+        count = max(sent, max(host.so_far, default=0) + 1) if mode.proc_num == "auto" else mode.proc_num
         for rank in range(count):
             if f"rank{rank}/results.json" not in host.files:
-                host.files[f"rank{rank}/results.json"] = encode_records(
-                    launch.failed_records(entry, code, reason)
-                ).decode()
+                records = host.so_far.get(rank, [])
+                records += launch.failed_records(entry, code, reason)[len(records) :]
+                host.files[f"rank{rank}/results.json"] = encode_records(records).decode()
         self._store(host, entry)
         for rank in range(host.ranks, host.ranks + count):
             for record in read_records(self._place(host) / "benchmarks" / entry.name / f"rank{rank}" / "results.json"):
@@ -210,9 +219,15 @@ class _Coordinator:
 
     def _relay(self, host: _Host, rank: int, text: str, *, failure: bool) -> None:
         """Each host's failure is shown once, and a note that many hosts share, once in all."""
-        self._said[key := f"{host.name} {text}" if failure else text] += 1
-        if self._said[key] == 1:
-            log.error(f"{host.name}, rank {rank}: {text}") if failure else log.warning(text)
+        if failure:
+            self._say_once(logging.ERROR, f"{host.name}, rank {rank}: {text}", f"{host.name} {text}")
+        else:
+            self._say_once(logging.WARNING, text, text)
+
+    def _say_once(self, level: int, text: str, key: str) -> None:
+        if key not in self._said:
+            self._said.add(key)
+            log.log(level, text)
 
     def _place(self, host: _Host) -> Path:
         return self._folder / "nodes" / host.name
@@ -226,6 +241,7 @@ class _Coordinator:
             write_atomically(path, earlier + text.encode())
         host.files.clear()
         host.pieces.clear()
+        host.so_far.clear()
 
     def summarise(self) -> None:
         lines = []

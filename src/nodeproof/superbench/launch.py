@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -11,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -30,6 +33,8 @@ from nodeproof.superbench.search_paths import search_paths
 from nodeproof.superbench.session import GROUP_VARIABLE, Group
 
 GRACE = 15.0  # seconds between asking a process to end and killing it
+SO_FAR = "so-far.json"
+_PROGRESS_SECONDS = 1.0
 _PIECE = 100_000  # characters in a message
 
 
@@ -77,22 +82,21 @@ def launch(argument: bytes, emit: Emit) -> None:
     order.group = replace(group, ranks=1 if mode.name == "local" else count)
     as_one = mode.name != "local" and stands_for_all(items)
     batches = [[0]] if as_one else [list(range(count))] if mode.parallel else [[rank] for rank in range(count)]
-    failed = False
+    failed, seen = False, dict[Path, int]()
     with tempfile.TemporaryDirectory(prefix="nodeproof-") as name:
         (folder := Path(name)).joinpath("sb.config.yaml").write_text(order.config)
         (folder / "group.json").write_bytes(msgspec.json.encode(order.group))
         for batch in batches:
             processes = [_start(order, folder, rank, count) for rank in batch]
-            late = _wait(processes, order.entry.timeout)
+            late = _wait(processes, order.entry.timeout, partial(_send_progress, emit, folder, order.entry, seen))
             for first, process in zip(batch, processes, strict=True):
                 own = folder / str(first)
                 lost = (
                     (Code.TIMEOUT, "it timed out") if process in late else (Code.EXECUTION, _last_words(own, process))
                 )
-                place = own / "benchmarks" / order.entry.name
-                shift = min(rank_folders(place), default=first) - first  # a prefix may set PROC_RANK itself
+                places = _places(own, order.entry)
                 for rank in range(count) if as_one else [first]:
-                    failed |= _deliver(emit, place / f"rank{rank + shift}", rank, order.entry, *lost)
+                    failed |= _deliver(emit, places.get(rank, own), rank, order.entry, *lost)
                 for path in own.glob("sb-*.log"):
                     _send(emit, path.name, path.read_text(errors="replace"))
     if failed and as_one:
@@ -169,15 +173,18 @@ def _start(order: Order, folder: Path, rank: int, count: int) -> subprocess.Pope
         )
 
 
-def _wait(processes: list[subprocess.Popen[bytes]], timeout: float | None) -> list[subprocess.Popen[bytes]]:
+def _wait(
+    processes: list[subprocess.Popen[bytes]], timeout: float | None, meanwhile: Callable[[], None]
+) -> list[subprocess.Popen[bytes]]:
     """Those that ran out of time. They are first asked to end, so that they can save what they have measured."""
 
     def running_after(seconds: float | None) -> list[subprocess.Popen[bytes]]:
-        end = None if seconds is None else time.monotonic() + seconds
-        for process in processes:
+        end = math.inf if seconds is None else time.monotonic() + seconds
+        while (running := [each for each in processes if each.poll() is None]) and time.monotonic() < end:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(None if end is None else max(end - time.monotonic(), 0))
-        return [process for process in processes if process.returncode is None]
+                running[0].wait(min(end - time.monotonic(), _PROGRESS_SECONDS))
+            meanwhile()
+        return running
 
     late = running_after(timeout)
     for number, patience in ((signal.SIGTERM, GRACE), (signal.SIGKILL, 3.0)):
@@ -188,6 +195,21 @@ def _wait(processes: list[subprocess.Popen[bytes]], timeout: float | None) -> li
         assert process.stdin
         process.stdin.close()
     return late
+
+
+def _places(own: Path, entry: Entry) -> dict[int, Path]:
+    """The folders that one process has written, by our number for each rank: a prefix may set PROC_RANK itself."""
+    found = rank_folders(own / "benchmarks" / entry.name)
+    return {number - min(found) + int(own.name): path for number, path in found.items()}
+
+
+def _send_progress(emit: Emit, folder: Path, entry: Entry, seen: dict[Path, int]) -> None:
+    """The models of a group that have finished are kept, even if the run is interrupted or this node is lost."""
+    for own in folder.glob("[0-9]*") if entry.models else []:
+        for rank, place in _places(own, entry).items():
+            if (path := place / "results.json").exists() and seen.get(path) != (size := path.stat().st_size):
+                seen[path] = size
+                _send(emit, f"rank{rank}/{SO_FAR}", path.read_text())
 
 
 def _last_words(folder: Path, process: subprocess.Popen[bytes]) -> str:
