@@ -121,15 +121,37 @@ def test_however_it_was_saved(tmp_path, encoding, pack):
     [
         (b"", "is empty"),
         (b"dmesg: read kernel buffer failed: Operation not permitted\n", "does not look like a kernel log"),
+        (b"2026-03-03 04:11:52,123 INFO step 1, fused kernel: on\n", "does not look like a kernel log"),
+        (b"Apr  9 22:40:07 node7 systemd[1]: Started a session.\n", "does not look like a kernel log"),
+        (b"0000:3b:00.0 3D controller: NVIDIA Corporation GH100\n", "does not look like a kernel log"),
+        ((FIXTURES / "node" / "run-format-1.json").read_bytes(), "does not look like a kernel log"),
         (gzip.compress(b"[1.0] x\n" * 999)[:-12], "cut short"),
         (b"[1.0] " + b"x" * LINE_LIMIT, "line 1: the line is longer"),
     ],
-    ids=["empty", "foreign", "truncated", "long"],
+    ids=["empty", "foreign", "a job's log", "a user's journal", "lspci", "a saved run", "truncated", "long"],
 )
 def test_what_is_no_log_never_passes(tmp_path, content, cause):
     (tmp_path / "log").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         read_saved(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        *PREFIXES[1:],
+        "[  +0.000012] ",
+        "<6>[ 8120.114201] ",
+        "kern  :info  : [ 8120.114201] ",
+        "2026-03-03T04:11:52+0000 node7 kernel: ",
+        "2026-03-03T04:11:52Z node7 kernel: ",
+        '{"_TRANSPORT":"kernel","MESSAGE":"',
+        "ixgbe 0000:3b:00.0: ",
+    ],
+)
+def test_one_quiet_line_in_any_form_is_a_log(tmp_path, prefix):
+    (tmp_path / "log").write_text(f"{prefix}eth0: link up\n")
+    assert read_saved(tmp_path / "log").events == []
 
 
 def test_standard_input_and_a_log_s_text_stays_text():

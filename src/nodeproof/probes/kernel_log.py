@@ -36,7 +36,15 @@ _OTHERS: dict[EventKind, re.Pattern[str]] = {
     "machine-check": _pattern(r"mce: \[Hardware Error\]"),
 }
 _RESTART = _pattern(r"(?:^|[\];:]\s*)Linux version \d|NVRM: loading NVIDIA|^-- (?:Boot \w+|Reboot) --")
-_KERNEL_LIKE = _pattern(r"NVRM:|kernel:|Linux version \d|\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\b")
+# A date or a PCI address alone proves nothing: a job's log has the one, and the output of nvidia-smi the other.
+_KERNEL_LIKE = _pattern(
+    r"NVRM:|(?:^|:\d\d\S{0,16} \S+ )kernel: |Linux version \d"
+    r'|\w [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]: |"_TRANSPORT"\W+kernel'
+)
+_DMESG_STAMP = _pattern(
+    r"\[\s*\+?\d{1,10}\.\d{6}\]|^\[\s*\d{1,10}\.\d+\]|^\d+,\d+,\d+,[^;]*;"
+    r"|\[\w{3} \w{3} \d\d? \d\d:\d\d:\d\d \d{4}\]|T\d\d:\d\d:\d\d,\d{6}[+-]\d\d"
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # from `dmesg --color=always`
 _HOST = re.compile(r"\d (\S+) kernel:")
 # Nearly every line holds none of these, and is passed over without a regular expression.
@@ -65,7 +73,7 @@ def parse(lines: Iterable[str], *, now: float | None = None, live_after: float |
     for log.lines, line in enumerate(lines, start=1):
         line = _COLOUR.sub("", line) if "\x1b" in line else line
         last = line if line.strip() else last
-        log.recognised = log.recognised or bool(stamp_of(line) or _KERNEL_LIKE.search(line))
+        log.recognised = log.recognised or bool(_DMESG_STAMP.search(line[:80]) or _KERNEL_LIKE.search(line[:2000]))
         lowered = line.lower()
         if not any(keyword in lowered for keyword in _KEYWORDS):
             continue
@@ -137,7 +145,7 @@ def read_saved(path: Path) -> KernelLog:
         log = parse(read_lines(path, line_limit=LINE_LIMIT, size_limit=SIZE_LIMIT))
     except InputError as error:
         raise InputError(error.cause, path, error.line) from error
-    if not log.recognised:
+    if not (log.recognised or log.events):
         what = "does not look like a kernel log" if log.lines else "is empty"
         raise InputError(f"{what}. Save one with `sudo dmesg` or `journalctl -k`", path)
     return log
