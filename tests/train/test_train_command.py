@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -105,6 +106,28 @@ def test_every_rank_ends_when_one_dies_or_the_job_is_told_to(tmp_path, victim, s
             process.kill()
     assert process.returncode == 3
     assert not any(Path("/proc", rank).exists() for rank in ranks)
+
+
+def test_the_ranks_of_a_killed_job_remove_its_temporary_folder(tmp_path):
+    command = [*COMMAND, "train", "bert", *QUICK, "--ranks", "2", "--steps", "9999", "--batch", "4", "--out", tmp_path]
+    with subprocess.Popen(command, env=environment(TMPDIR=str(tmp_path)), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("step 1 ") for line in process.stderr)
+            assert list(tmp_path.glob("nodeproof-*"))
+        finally:
+            process.kill()
+        process.communicate(timeout=60)  # the ranks hold the pipe until they end
+    assert not list(tmp_path.glob("nodeproof-*"))
+
+
+def test_a_log_that_does_not_fit_is_named(tmp_path):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    variables = {"PYTHONDONTWRITEBYTECODE": "1"}
+    result = nodeproof("train", "bert", *QUICK, "--steps", 1, "--out", tmp_path, env=variables, preexec_fn=little_room)
+    assert (result.returncode, "Traceback" in result.stderr) == (2, False)
+    assert "result_0.txt: cannot be written: File too large" in result.stderr
 
 
 def test_a_checkpoint_of_format_1_resumes_and_damage_is_named(tmp_path):

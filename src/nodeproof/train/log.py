@@ -2,14 +2,12 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from mlperf_logging.mllog.mllog import MLLogger
 
 from nodeproof.checks.engine.bert.recipe import Recipe
-from nodeproof.errors import InputError
+from nodeproof.files import unwritable
 from nodeproof.ingest.mlperf import NOTICE_KEY, RANKS_KEY
 from nodeproof.train.job import Job, Outcome
 
@@ -69,17 +67,28 @@ class Log:
         self._log.end("run_stop", metadata={"status": "success" if reached_target else "aborted"})
 
 
-@contextmanager
-def open_log(folder: Path | None) -> Iterator[Log]:
+class _NewFile(logging.Handler):
+    """logging's own file handler answers a full disk with a traceback for each record, and goes on."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._write("x", "")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._write("a", f"{self.format(record)}\n")
+
+    def _write(self, mode: str, text: str) -> None:
+        try:
+            with self._path.open(mode, encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise unwritable(self._path, error) from error
+
+
+def open_log(folder: Path | None) -> Log:
     """The first result_N.txt that does not exist yet. With no folder, a log that writes nothing."""
     logger = logging.Logger("mlperf", logging.INFO)
     path = folder and next(path for n in itertools.count() if not (path := folder / f"result_{n}.txt").exists())
-    try:
-        handler = logging.FileHandler(path, "x", encoding="utf-8") if path else logging.NullHandler()
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", path) from error
-    logger.addHandler(handler)
-    try:
-        yield Log(logger, path)
-    finally:
-        handler.close()
+    logger.addHandler(_NewFile(path) if path else logging.NullHandler())
+    return Log(logger, path)

@@ -38,7 +38,8 @@ def train(job: Job, team: Team, say: Say, interruptible: Interruptible, began: f
         raise InputError(f"cannot be made a folder: {error.strerror}", job.out) from error
     try:
         run = _Run(job, team, say if team.rank == 0 else lambda _: None)
-        with open_log(job.out if team.rank == 0 else None) as log, interruptible() as cancel:
+        log = open_log(job.out if team.rank == 0 else None)
+        with interruptible() as cancel:
             return run.train(log, cancel, began)
     except torch.OutOfMemoryError as error:
         advice = "Halve --batch and double --accumulation, or choose a smaller --size"
