@@ -89,7 +89,8 @@ def _section(label: str, items: list[str], *, wrap: bool = True) -> list[str]:
 def _place(origin: Origin | None) -> list[str]:
     if origin is None or not origin.text:
         return []
-    return [f"{origin.file}{f', line {origin.line}' if origin.line else ''}: {origin.text}"]
+    name = "standard input" if origin.file == "-" else origin.file
+    return [f"{name}{f', line {origin.line}' if origin.line else ''}: {origin.text}"]
 
 
 def _fixes(answer: Answer) -> list[str]:
@@ -128,7 +129,7 @@ def _matrix(answers: list[Answer]) -> list[str]:
     rows = [["GPU \\ driver", *(driver or "not given" for driver in drivers)]]
     rows += [[gpu or "not given", *(cell(by_machine.get((gpu, driver))) for driver in drivers)] for gpu in gpus]
     running = sum(answer.verdict == "runs" for answer in answers)
-    lines = [f"Runs on {running} of {len(answers)} pairs of GPU and driver", "", *_table(rows)]
+    lines = [f"Runs on {running} of {len(answers)} pair{'s' * (len(answers) > 1)} of GPU and driver", "", *_table(rows)]
     if nodes := [node for answer in answers if answer.verdict == "runs" for node in answer.nodes]:
         lines += ["", *_section("Runs on", [_nodes(nodes)])]
     for answer in (answer for answer in answers if answer.verdict != "runs"):

@@ -26,9 +26,8 @@ def judge(builds: list[Build], image: Image | None, machine: Machine, resolved: 
 def _check_machine(machine: Machine, found: Findings) -> None:
     if machine.gpu is None or machine.driver is None:
         options = [option for option, given in (("--driver", machine.driver), ("--gpu", machine.gpu)) if not given]
-        found.doubt(
-            "other", f"Nothing else stands in the way, but this machine has no GPU. Give {' and '.join(options)}."
-        )
+        opening = "More may be wrong" if found.problems else "Nothing else stands in the way"
+        found.doubt("other", f"{opening}, but this machine has no GPU. Give {' and '.join(options)}.")
         return
     # A driver too old for the GPU is named only if the software has no objection of its own: the first driver of a
     # model is the least certain of the facts.
