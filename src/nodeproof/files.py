@@ -6,6 +6,7 @@ import json
 import os
 import stat
 import sys
+import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -58,6 +59,27 @@ def read_lines(path: Path, *, line_limit: int, size_limit: int) -> Iterator[str]
             yield line.rstrip("\n")
 
 
+def has_room(folder: Path) -> bool:
+    """Whether a saved run fits there, or under its nearest parent. Permissions do not show a quota or a full disk."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
+        with tempfile.TemporaryFile(dir=nearest) as file:
+            file.write(bytes(MIB // 4))
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path | None]:
+    """None where the disk is full, or read-only as after its own failure."""
+    with ExitStack() as stack:
+        folder = None
+        with suppress(OSError):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodeproof-")))
+        yield folder if folder and has_room(folder) else None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
@@ -66,6 +88,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` in one step once it is whole, so that a reader or a crash never meets half of it."""
+    if str(path) == "-":
+        raise InputError("this cannot go to standard output as -. Name a file, or /dev/stdout")
     try:
         with path.open("ab") if _is_stream(path) else _replacement(path) as file:
             yield file

@@ -4,11 +4,11 @@ import fcntl
 import json
 import os
 import pty
+import resource
 import signal
 import stat
 import struct
 import subprocess
-import sys
 import termios
 import threading
 import time
@@ -157,13 +157,20 @@ def test_a_refused_command_leaves_no_folder_in_place_of_the_home(scratch, tmp_pa
     assert (done.returncode, list(scratch.iterdir())) == (2, [])
 
 
-def test_with_no_folder_to_write_there_is_still_a_verdict(healthy, tmp_path):
-    (file := tmp_path / "file").touch()
-    script = f"import tempfile, nodeproof.cli.main as m; tempfile.tempdir = {str(file)!r}; m.main()"
-    command = [sys.executable, "-c", script, *healthy, "--json"]
-    done = subprocess.run(command, env=environment(XDG_STATE_HOME=str(file)), capture_output=True, text=True)
+def test_with_every_disk_full_there_is_still_a_verdict(healthy):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
+
+    done = nodeproof(*healthy, "--json", env={"PYTHONDONTWRITEBYTECODE": "1"}, preexec_fn=little_room)
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "pass")
     assert "this run is not saved" in done.stderr
+
+
+def test_a_fleet_s_node_with_no_temporary_folder_is_still_checked(healthy, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import tempfile; tempfile.tempdir = __file__")
+    paths = {"PYTHONPATH": os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])}
+    done = nodeproof("fleet", "--hosts", "localhost", *healthy[1:], "--out", tmp_path / "out", "--json", env=paths)
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "pass")
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
@@ -202,6 +209,11 @@ def test_a_file_in_place_of_a_folder_is_named(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"cannot be written: .*/file is no folder$"):
         write_atomically(tmp_path / name, b"")
+
+
+def test_a_dash_never_becomes_a_file(tmp_path):
+    assert nodeproof("baseline", h100.RUN, "--out", "-", cwd=tmp_path).returncode == 2
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_report_s_default_name_suits_its_format(tmp_path):

@@ -15,6 +15,7 @@ import typer
 from nodeproof.checks.faults import Injection
 from nodeproof.checks.spec import LEVELS
 from nodeproof.errors import InputError, unknown_name
+from nodeproof.files import has_room
 from nodeproof.runner.config import load_options
 from nodeproof.runner.options import Options, parse_duration, validate
 
@@ -97,17 +98,15 @@ def choose(kind: str, given: str, choices: tuple[Choice, ...]) -> Choice:
 def default_folder() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (Path.home can raise)
     folder = Path(state) / "nodeproof" / "runs"
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
     # A batch job or a container often has no home to write to, and still deserves its verdict.
-    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    if writable:
+    if has_room(folder):
         return folder
-    try:
+    with suppress(OSError):
         temporary = Path(tempfile.mkdtemp(prefix="nodeproof-"))
-    except OSError as error:
-        raise InputError("neither the home folder nor a temporary one can be written. Name one with --out") from error
-    atexit.register(_remove_if_empty, temporary)
-    return temporary / "runs"
+        atexit.register(_remove_if_empty, temporary)
+        if has_room(temporary):
+            return temporary / "runs"
+    raise InputError("neither the home folder nor a temporary one can be written. Name one with --out")
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -8,7 +8,6 @@ import os
 import queue
 import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -18,6 +17,7 @@ import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
+from nodeproof.files import temporary_folder
 from nodeproof.fleet import protocol
 from nodeproof.fleet.endpoint import describe_endpoint
 from nodeproof.fleet.protocol import CheckRequest, Done, EndpointRequest, JobRequest
@@ -118,8 +118,8 @@ class Agent:
             progress=lambda result, step: self.send("step", result.name),
             finished=finished,
         )
-        with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
-            run = run_node(request.options, Path(folder), observer=observer, cancel=cancel, node=request.node)
+        with temporary_folder() as folder:  # for evidence, without which the node still gets its verdict
+            run = run_node(request.options, folder, observer=observer, cancel=cancel, node=request.node)
         encoded = msgspec.json.encode(run)
         for start in range(0, len(encoded), protocol.PIECE):
             self.send("piece", encoded[start : start + protocol.PIECE])

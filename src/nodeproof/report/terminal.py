@@ -74,8 +74,9 @@ def print_run(console: Console, run: Run, saved: Path | None = None) -> None:
     if on_gpus:
         console.print()
         print_table(console, _gpu_table(on_gpus, console.width))
-    console.print()
-    print_table(console, _other_checks(run, {result.name for result in on_gpus}))
+    if (others := _other_checks(run, {result.name for result in on_gpus})).rows:
+        console.print()
+        print_table(console, others)
     if saved:
         console.print(f"\nSaved as {printable(str(saved))}", style="dim", soft_wrap=True)
 
