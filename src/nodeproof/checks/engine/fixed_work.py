@@ -32,6 +32,7 @@ def time_calls(
     warm_up: int,
     samples: int,
     calls: int,
+    rest: float = 0,
 ) -> Timing:
     """The first answer must pass `is_right`, and the last answer of each sample must equal it to the bit."""
     call = context.saboteur.wrap(call, lambda: output.tensor)
@@ -39,6 +40,9 @@ def time_calls(
     call()
     wrong = None if is_right(output.tensor) else "it is not what the CPU computes"
     first = output.words.clone()
+    if rest and context.device.is_cuda:
+        context.device.synchronize()
+        time.sleep(rest)
     for _ in range(warm_up):
         call()
     timing = Timing()

@@ -35,6 +35,7 @@ class Settings:
     products: Annotated[
         tuple[Product, ...], Meta(min_length=1, description="Each with type, m, n, k, batch, constant and name")
     ] = (Product(type="fp16"),)
+    rest: Annotated[float, Meta(ge=0, le=60, description="Idle seconds before each product's untimed calls")] = 0
     warm_up: Annotated[int, Meta(ge=0, description="Untimed calls")] = 20
     samples: Annotated[int, Meta(ge=1, description="Timed batches, each verified")] = 5
     calls: Annotated[int, Meta(ge=1, description="Calls in a batch")] = 20
@@ -64,7 +65,7 @@ def _measure(context: Context, settings: Settings, name: str, product: Product) 
     output = Output(context, matrices.batch, product.n, product.m, dtype=matrices.output_type)
     multiply = matrices.multiplier(output.tensor, tune=settings.tune)
     counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
-    timing = time_calls(context, name, multiply, output, matrices.is_right, **counts)
+    timing = time_calls(context, name, multiply, output, matrices.is_right, rest=settings.rest, **counts)
     work = (8 if product.type == "complex64" else 2) * matrices.batch * product.m * product.n * product.k / 1e12
     context.measure_rate("rate", work, timing, part=name)
     context.measure_timed("time", [1e6 * sum(timing.seconds) / len(timing.seconds)], timing, part=name)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from nodeproof.superbench.session import Session
 
 MAX_SHAPES = 100_000
+# SuperBench starts a process for each product, so the GPU has rested. Straight after another, FP8 is 5% slower.
+_REST = 1.0
 # SuperBench lets cuBLASLt use TF32 for fp32, and asks for 8-bit outputs from int8.
 _TYPES = {
     "fp64": "fp64", "fp32": "tf32", "fp16": "fp16", "bf16": "bf16",
@@ -78,7 +80,9 @@ def _cublaslt(session: "Session", values: Values) -> None:
         for batch, m, n, k in _shapes(values)
     ]
     counts = {"warm_up": values.num_warmup, "samples": 1, "calls": values.num_steps, "tune": values.enable_autotune}
-    for found in session.measure("gpu.gemm-shapes", "rate", products=products, **counts) if products else []:
+    for found in (
+        session.measure("gpu.gemm-shapes", "rate", products=products, rest=_REST, **counts) if products else []
+    ):
         session.report(f"{found.part}_flops", found.value)
 
 

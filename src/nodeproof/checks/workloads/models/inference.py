@@ -76,6 +76,9 @@ class Inference(Workload):
         self._feed = Feed(job, settings, self._network, self._subject.inputs)
         self.output, self.facts = self._network(self._feed()).contiguous(), self._subject.facts
 
+    def prepare(self) -> None:
+        self._feed.renew()
+
     def step(self) -> None:
         self.output.copy_(self._network(self._feed()))
 

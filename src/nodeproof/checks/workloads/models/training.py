@@ -34,6 +34,9 @@ class Training(Workload):
         self.output, self.losses = torch.zeros(1, device=device), list[float]()
         self.facts = {"parameters": count_parameters(self.network), "optimizer": _optimizer_name(job, settings)}
 
+    def prepare(self) -> None:
+        self.feed.renew()
+
     def step(self) -> None:
         self.learn(self.feed())
 

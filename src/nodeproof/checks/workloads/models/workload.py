@@ -31,6 +31,9 @@ class Workload(ABC):
     facts: dict[str, Any]
     on_host = False  # it runs on the CPU although the check has a GPU, which is then not to blame
 
+    def prepare(self) -> None:  # noqa: B027
+        """What comes before each timed step, outside its time."""
+
     @abstractmethod
     def step(self) -> None: ...
 
@@ -59,12 +62,20 @@ class Feed:
             network.to(memory_format=torch.channels_last)
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         self.inputs = inputs.to(job.device.torch)
-        self._source = None
+        self._source: Tensor | None = None
+        self._fresh: list[Tensor] = []
         if settings.copy_inputs and job.device.is_cuda:
             self._source = inputs.pin_memory() if settings.pin_inputs else inputs
 
+    def renew(self) -> None:
+        """A loader without pinning hands over new pages for each step, and releasing them takes part of that step."""
+        if self._source is not None and not self._source.is_pinned():
+            self._fresh[:] = [self._source.clone()]
+
     def __call__(self) -> Tensor:
-        return self.inputs if self._source is None else self.inputs.copy_(self._source, non_blocking=True)
+        if self._source is None:
+            return self.inputs
+        return self.inputs.copy_(self._fresh.pop() if self._fresh else self._source, non_blocking=True)
 
 
 def stepper(workload: Workload, saboteur: Saboteur) -> Operation:
@@ -95,6 +106,7 @@ def time_steps(workload: Workload, step: Operation, *, warmup: int, seconds: flo
     reset_peak(workload.job.device)  # the reference and cuDNN's trials are no part of a step
     timing, stopped, next_look = Timing(), "", _STEADY_STEPS
     while not stopped:
+        workload.prepare()
         timing.seconds.append(wall_clock(step, 1))
         timing.end, count = time.monotonic(), len(timing.seconds)
         if fault := workload.fault():
