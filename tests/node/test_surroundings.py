@@ -173,6 +173,21 @@ def test_a_fleet_s_node_with_no_temporary_folder_is_still_checked(healthy, tmp_p
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "pass")
 
 
+def test_checks_with_no_temporary_folder_go_elsewhere_or_say_so(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import tempfile; tempfile._candidate_tempdir_list = list")
+    paths = {"PYTHONPATH": os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])}
+    done = nodeproof("check", "--only", "host.disk,net.collectives", "--out", tmp_path, "--json", env=paths)
+    results = {result["name"]: result for result in json.loads(done.stdout)["checks"]}
+    assert results["host.disk"]["status"] in ("passed", "not-applicable")
+    assert "Name one in TMPDIR" in results["net.collectives"]["detail"]
+
+
+def test_a_no_break_space_in_a_config_is_named(tmp_path):
+    (path := tmp_path / "c.yaml").write_text("level: quick\nonly:\xa0host\nseed: 1\n")
+    done = nodeproof("check", "--config", path)
+    assert done.returncode == 2 and "Line 2 has a no-break space" in done.stderr
+
+
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)

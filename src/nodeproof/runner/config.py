@@ -100,6 +100,9 @@ def parse_yaml(path: Path) -> tuple[object, dict[_Key, int]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         hint = ". Indent with spaces" if "'\\t'" in str(error.problem) else ""
+        if (place := text.find("\xa0")) >= 0:
+            line = text.count("\n", 0, place) + 1
+            hint += f". Line {line} has a no-break space, which YAML does not take for a space"
         raise InputError(f"is not valid YAML: {error.problem}{hint}", path, mark.line + 1 if mark else None) from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"is not valid YAML: {str(error).splitlines()[0]}", path) from error

@@ -54,6 +54,8 @@ def run_assignment(assignment: Assignment, emit: Emit, *extra: object) -> None:
         cause = "cuda-hardware-error" if any(text in detail.lower() for text in _HARDWARE_ERRORS) else None
         if isinstance(error, ImportError | OSError) and check.needs_torch and _torch_is_broken():
             cause = "torch-unusable"
+        if isinstance(error, FileNotFoundError) and "No usable temporary directory" in detail:
+            detail = "no temporary folder can be written. Name one in TMPDIR"
         emit("outcome", {"status": "error", "detail": detail, "cause": cause})
 
 

@@ -50,6 +50,8 @@ def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes
                         item, session := Session(item.label, node, group, rank, bin_dir=bin_dir, raw_writes=raw_writes)
                     )
                     node.keep_to(None)
+                    if cancel.is_set() and not folder.exists():  # `run` has gone, and has cleared up behind it
+                        return False
                     succeeded &= not session.code
                     for position, (path, kept) in enumerate(records.items()):
                         kept.append(_record(item, session, position, started, path))

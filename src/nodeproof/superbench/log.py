@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from nodeproof.errors import InputError
+from nodeproof.files import unwritable
 from nodeproof.report.text import printable
 
 log = logging.getLogger("nodeproof.sb")
@@ -34,6 +34,6 @@ def log_to(path: Path, logger: logging.Logger = log) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         handler = logging.FileHandler(path, encoding="utf-8")
     except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", path) from error
+        raise unwritable(path, error) from error
     handler.setFormatter(_Lines(stamped=True))
     logger.addHandler(handler)

@@ -79,6 +79,7 @@ class Node:
                 argument=_Share(assignment, meeting, os.sched_getaffinity(0)),
                 deadline=None,  # the config's `timeout` is the only limit
                 needs_torch=True,
+                own_scratch=True,
                 environment={"CUDA_VISIBLE_DEVICES": ",".join(gpu.cuda_name for gpu in task.gpus)},
                 on_message=partial(_receive, task.result),
             )

@@ -1,5 +1,6 @@
 """Sequential and random transfers to a scratch file, past the page cache, with every byte read back."""
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -58,7 +59,10 @@ def run(context: Context, settings: Settings) -> None:
 def _choose_folder(given: str) -> Path:
     if given:
         return Path(given).expanduser()
-    for folder in (tempfile.gettempdir(), "/var/tmp", "."):
+    folders = ["/var/tmp", "."]
+    with contextlib.suppress(FileNotFoundError):  # no temporary folder can be written
+        folders.insert(0, tempfile.gettempdir())
+    for folder in folders:
         if os.access(folder, os.W_OK) and file_system_of(Path(folder)) not in _IN_MEMORY:
             return Path(folder).absolute()
     raise NotApplicable("no writable folder is on a disk; name one in the setting `path`")

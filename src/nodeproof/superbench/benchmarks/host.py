@@ -34,7 +34,7 @@ def _stream(session: "Session", values: Values) -> None:
         if values.cores != _CORES:
             raise Failure(Code.BAD_ARGUMENT, f"this process may not use core {min(set(values.cores) - allowed)}")
         cores = cores or sorted(allowed)
-        session.note(f"of the default cores, only {', '.join(map(str, cores))} can be used")
+        session.note(f"some default cores cannot be used, so it runs on those numbered {', '.join(map(str, cores))}")
     size = values.array_size or _STREAM_ELEMENTS[values.cpu_arch]
     settings = {"cores": cores, "memory": values.numa_mem_nodes, "mebibytes": max(8 * size // MIB, 1)}
     (result,) = session.check("host.stream", settings, [])

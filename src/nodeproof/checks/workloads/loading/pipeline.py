@@ -21,8 +21,10 @@ _NAMED, _LISTED = 5, 1000  # corrupt files in the finding, and in the saved run
 
 
 def check_pipeline(context: Context, settings: Settings) -> None:
+    # Most CPUs only emulate 16 bits, and would take minutes.
+    precision = settings.precision if context.gpus and not context.simulated else "fp32"
     shape = TrainSettings(
-        (settings.model,), (settings.precision,), batch_size=settings.batch_size, image_size=settings.image_size
+        (settings.model,), (precision,), batch_size=settings.batch_size, image_size=settings.image_size
     )
     with tempfile.TemporaryDirectory(prefix="nodeproof-") as scratch:
         context.step("finding the images")

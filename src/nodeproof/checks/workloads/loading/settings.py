@@ -16,7 +16,7 @@ class Settings:
     loader: Annotated[Literal["torch", "dali"], Meta(description="PyTorch's DataLoader or NVIDIA DALI")] = "torch"
     workers: Annotated[int, Meta(ge=0, le=512, description="0 takes this GPU's share of the CPUs, up to 16")] = 0
     model: Annotated[str, Meta(description="An image model from the table of models")] = "resnet50"
-    precision: Annotated[Precision, Meta(description="In which it trains")] = "bf16"
+    precision: Annotated[Precision, Meta(description="In which it trains on a GPU; a CPU takes fp32")] = "bf16"
     batch_size: Annotated[int, Meta(ge=0, le=65536, description="0 takes 128, halved until it fits")] = 0
     image_size: Annotated[int, Meta(ge=32, le=4096, description="Side of the crop")] = 224
     scan_seconds: Annotated[float, Meta(gt=0, le=86400, description="The longest to look for corrupt files")] = 20
