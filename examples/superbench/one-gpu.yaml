@@ -1,4 +1,4 @@
-# A SuperBench config for one GPU with 80 GB, of about four minutes on an H100:
+# A SuperBench config for one GPU with 80 GB, of about three minutes on an H100. The baseline is SuperBench's own.
 #   nodeproof sb run -l localhost -c one-gpu.yaml --output-dir out
 #   nodeproof sb result diagnosis -d out/results-summary.jsonl -r rules.yaml -b h100-baseline.json --strict
 version: v0.12

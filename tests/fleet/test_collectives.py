@@ -74,6 +74,12 @@ def test_sizes_end_at_the_largest_that_fits():
     assert Settings(min_bytes=4096, max_bytes=8).sizes(1 << 22) == [8]
 
 
+def test_a_message_may_take_a_quarter_of_the_memory():
+    """So that 8 GiB fits a 40 GB card. A CPU rank offers 64 MiB."""
+    _, result = collectives(min_bytes=1 << 24, max_bytes=1 << 30)
+    assert {(m.size, m.verified) for m in result.measurements} == {(1 << 24, True)}
+
+
 def test_bus_bandwidth_matches_a_figure_of_nccl_tests():
     assert 134.44 * bus_factor("all_reduce", 8) == pytest.approx(235.26, abs=0.02)
 

@@ -1,0 +1,82 @@
+"""SuperBench's parameters become the work that SuperBench would do."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from nodeproof.checks.engine.outputs import difference
+from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.results import Measurement, Result
+from nodeproof.superbench.benchmarks import BENCHMARKS
+from nodeproof.superbench.session import Group, Session
+
+
+def asked(name, **parameters):
+    """The checks and settings that a benchmark asks of its node."""
+    requests = []
+
+    def run(check, settings, gpus, meeting):
+        requests.append((check, settings))
+        made_up = Measurement(metric="other", value=1, unit="ms", better="lower", verified=False)
+        return [Result(name=check, target="host", status="passed", measurements=[made_up])]
+
+    found, cancel = SimpleNamespace(inventory=Inventory(gpus=[Gpu(index=0)])), SimpleNamespace(is_set=bool)
+    node = SimpleNamespace(run=run, found=found, cancel=cancel, simulated=True)
+    benchmark = BENCHMARKS[name]
+    benchmark.run(Session(name, node, Group(), 0, bin_dir=None, raw_writes=False), benchmark.values(parameters))
+    return requests
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "expected"),
+    [
+        ("sharding-matmul", {"n": 2, "k": 3}, {"rows": 2, "depth": 3, "columns": 16000, "steps": 500}),
+        ("computation-communication-overlap", {}, {"rounds": 100, "ratio": 30, "rows": 640, "message": 7_000_000}),
+        ("dist-inference", {"precision": "float64"}, {"computation": "mlp", "precision": "float16", "steps": 10000}),
+        ("dist-inference", {"use_pytorch": True}, {"computation": "matmul", "activation": "relu"}),
+    ],
+)
+def test_the_shape_of_a_step(name, parameters, expected):
+    ((_, settings),) = asked(f"pytorch-{name}", **parameters)
+    assert expected.items() <= settings.items()
+
+
+@pytest.mark.parametrize(
+    ("model", "pin_memory", "expected"),
+    [
+        ("resnet50", True, [(["tf32"], True), (["fp16"], False)]),
+        ("resnet50", False, [(["tf32", "fp16"], False)]),
+        ("bert-base", True, [(["tf32", "fp16"], True)]),
+    ],
+)
+def test_inputs_that_are_cast_lose_their_pinning(model, pin_memory, expected):
+    requests = asked(f"pytorch-{model}", pin_memory=pin_memory)
+    assert [(settings["precisions"], settings["pin_inputs"]) for _, settings in requests] == expected
+
+
+def test_the_example_s_rules_pass_its_own_baseline_and_catch_a_slow_node(sb, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "superbench"
+    assert sb("run", "-l", "localhost", "-c", example / "one-gpu.yaml", "--dry-run").status == 0
+    figures = json.loads((example / "h100-baseline.json").read_text())
+    labels = {name.rpartition("/")[0] for name in figures} | {"mem-bw", "gpu-burn"}
+    healthy = figures | {f"{label}/return_code": 0 for label in labels}
+    rows = [healthy | {"node": "a"}, healthy | {"node": "b", "cublaslt-gemm/bf16_0_8192_8192_8192_flops": 600}]
+    (tmp_path / "d.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = ["-d", "d.jsonl", "-r", example / "rules.yaml", "-b", example / "h100-baseline.json"]
+    assert (
+        sb("result", "diagnosis", *files, "--strict", "--output-file-format", "json", "--output-dir", ".").status == 0
+    )
+    assert [row["index"] for row in json.loads((tmp_path / "diagnosis_summary.json").read_text())] == ["b"]
+
+
+@pytest.mark.parametrize("columns", [3, 4])
+def test_a_wrong_word_is_placed_where_one_row_stands_for_all(columns):
+    expected = torch.arange(columns, dtype=torch.int32).expand(5, -1)
+    actual = expected.contiguous()
+    assert difference(actual, expected) is None
+    actual[3, 2], actual[4, 0] = 6, 1
+    found = difference(actual, expected)
+    assert (found.index, found.expected, found.actual, found.count) == (3 * columns + 2, 2, 6, 2)
