@@ -91,6 +91,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     if str(path) == "-":
         raise InputError("this cannot go to standard output as -. Name a file, or /dev/stdout")
     try:
+        if path.is_block_device():
+            raise InputError("is a disk, and writing would destroy what it holds. Name a file", path)
         with path.open("ab") if _is_stream(path) else _replacement(path) as file:
             yield file
     except OSError as error:

@@ -188,6 +188,15 @@ def test_a_no_break_space_in_a_config_is_named(tmp_path):
     assert done.returncode == 2 and "Line 2 has a no-break space" in done.stderr
 
 
+def test_a_disk_is_never_taken_for_an_output_file(tmp_path):
+    try:
+        os.mknod(disk := tmp_path / "disk", stat.S_IFBLK | 0o600, os.makedev(4095, 0))  # no driver has this number
+    except PermissionError:
+        pytest.skip("making a device node needs root")
+    with pytest.raises(InputError, match="is a disk"):
+        write_atomically(disk, b"report")
+
+
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
