@@ -27,7 +27,10 @@ _CPU_SIDE = 64
 
 @dataclass(frozen=True)
 class Case:
-    """An operation whose exact result is known."""
+    """An operation whose exact result is known.
+
+    List what it writes on the way as an output too, or a stale value can hide a kernel that did nothing.
+    """
 
     call: Callable[[Sequence[Tensor]], object]  # writes one tensor for each of `expected`
     expected: Sequence[Tensor]

@@ -132,17 +132,18 @@ def _sharded_matmul(group: Group, side: int, seconds: float) -> bool:
     """One product shared among the ranks, as in tensor parallelism: along its sums, and then along its rows."""
     left, right, product = _factors(group, side)
     share = slice(group.rank * side // group.size, (group.rank + 1) * side // group.size)
-    columns, rows = left[:, share].contiguous(), torch.empty_like(product[share])
+    columns = left[:, share].contiguous()
 
     def summed(out: Sequence[Tensor]) -> None:
         dist.all_reduce(torch.mm(columns, right[share], out=out[0]))
 
     def gathered(out: Sequence[Tensor]) -> None:
-        dist.all_gather_into_tensor(out[0], torch.mm(left[share], right, out=rows))
+        dist.all_gather_into_tensor(out[0], torch.mm(left[share], right, out=out[1]))
 
-    for name, call in (("all_reduce", summed), ("all_gather", gathered)):
+    cases = {"all_reduce": Case(summed, [product]), "all_gather": Case(gathered, [product, product[share]], [None] * 2)}
+    for name, case in cases.items():
         group.context.step(what := f"a sharded product with {name}")
-        timing = group.time(what, Case(call, [product]), seconds)
+        timing = group.time(what, case, seconds)
         group.context.measure_rate(f"matmul_{name}", 2 * side**3 / 1e12, timing)
         if not timing.verified:
             return False

@@ -60,5 +60,4 @@ def _gathered(group: Group, rows: int, depth: int, columns: int) -> Case:
         dist.all_gather(shards := list(pieces.split(share)), own)
         torch.cat(shards, out=out[0])
 
-    # The shards count as outputs so that they are poisoned too: stale ones would pass for a gather.
     return Case(step, [expected, expected.split(share)[group.rank], expected], [None] * 3)
