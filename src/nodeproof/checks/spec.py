@@ -54,6 +54,7 @@ class Check(Generic[Settings]):
     presets: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)  # soak builds on standard's
     soaks: bool = False  # a soak's duration goes to this check's `seconds`
     needs_torch: bool = True
+    own_scratch: bool = True  # `tempfile` gives it a folder of its own, which is removed however it ends
     passive: bool = False  # it only reads state, so it runs on a busy GPU too, and takes no injected fault
     uses_host: bool = False  # a GPU check that the host's own checks would disturb
     uses_host_link: bool = False  # takes turns with GPUs under the same PCIe root port or NUMA node

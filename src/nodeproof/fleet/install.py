@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import nodeproof
 from nodeproof.fleet.launcher import Launcher
@@ -63,9 +64,14 @@ def _payload() -> bytes:
     return b"".join(base64.b64encode(part) + b"\n" for part in parts)
 
 
+def checkout_project() -> dict[str, Any] | None:
+    """The `project` table of pyproject.toml, where this runs from a checkout. An installed copy has its metadata."""
+    file = _PACKAGE.parents[1] / "pyproject.toml"
+    return tomllib.loads(file.read_text())["project"] if _PACKAGE.parent.name == "src" and file.is_file() else None
+
+
 @cache
 def _requirements() -> list[str]:
-    project = _PACKAGE.parents[1] / "pyproject.toml"
-    if _PACKAGE.parent.name == "src" and project.is_file():
-        return list(tomllib.loads(project.read_text())["project"]["dependencies"])
+    if project := checkout_project():
+        return list(project["dependencies"])
     return [line for line in metadata.requires("nodeproof") or [] if "extra ==" not in line]

@@ -185,7 +185,7 @@ class _Supervisor:
                 deadline=task.deadline,
                 needs_torch=task.check.needs_torch,
                 environment={"CUDA_VISIBLE_DEVICES": ",".join(gpu.cuda_name for gpu in task.gpus)},
-                own_scratch=task.check.name != "host.disk",  # it names the folder that it tests, and leaves no file
+                own_scratch=task.check.own_scratch,
                 on_message=lambda kind, content: self._receive(task, kind, content),
             )
         )

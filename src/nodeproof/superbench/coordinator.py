@@ -206,8 +206,7 @@ class _Coordinator:
         count = max(sent, max(host.so_far, default=0) + 1) if mode.proc_num == "auto" else mode.proc_num
         for rank in range(count):
             if f"rank{rank}/results.json" not in host.files:
-                records = host.so_far.get(rank, [])
-                records += launch.failed_records(entry, code, reason)[len(records) :]
+                records = launch.completed(host.so_far.get(rank, []), entry, code, reason)
                 host.files[f"rank{rank}/results.json"] = encode_records(records).decode()
         self._store(host, entry)
         for rank in range(host.ranks, host.ranks + count):

@@ -103,8 +103,9 @@ def launch(argument: bytes, emit: Emit) -> None:
         emit("failed", "its ranks failed")
 
 
-def failed_records(entry: Entry, code: Code, reason: str) -> list[Record]:
-    return [
+def completed(records: list[Record], entry: Entry, code: Code, reason: str) -> list[Record]:
+    """Whatever a rank did not record is recorded as failed."""
+    failed = [
         Record(
             name=item.label,
             type=item.benchmark.type if item.benchmark else "micro",
@@ -115,8 +116,9 @@ def failed_records(entry: Entry, code: Code, reason: str) -> list[Record]:
                 else f"return code {code}: {reason}"
             ],
         )
-        for item in items_of(entry)
+        for item in items_of(entry)[len(records) :]
     ]
+    return [*records, *failed]
 
 
 def _substituted(text: str, rank: int, count: int) -> str:
@@ -218,9 +220,9 @@ def _last_words(folder: Path, process: subprocess.Popen[bytes]) -> str:
 
 
 def _deliver(emit: Emit, folder: Path, rank: int, entry: Entry, code: Code, reason: str) -> bool:
-    """Whether the rank failed. Whatever it did not record is recorded as failed."""
+    """Whether the rank failed."""
     records = read_records(folder / "results.json") if (folder / "results.json").exists() else []
-    records += failed_records(entry, code, reason)[len(records) :]
+    records = completed(records, entry, code, reason)
     _send(emit, f"rank{rank}/results.json", encode_records(records).decode())
     for path in (folder / "monitor.jsonl", folder / "rawdata.log"):
         if path.exists():

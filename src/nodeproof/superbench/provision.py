@@ -4,7 +4,6 @@ import fcntl
 import os
 import subprocess
 import sys
-import tomllib
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
@@ -13,9 +12,10 @@ import msgspec
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-import nodeproof
 from nodeproof.catalog.frameworks import families_by_package, torch_tables
 from nodeproof.checks.context import Emit
+from nodeproof.fleet.install import checkout_project
+from nodeproof.fleet.installer import PIP
 
 _EXTRAS = ("models", "onnx")
 _GPU_RUNTIME = "onnxruntime-gpu"
@@ -25,9 +25,8 @@ _TRIAL = "import torchvision"
 
 def requirements() -> dict[str, list[str]]:
     """By extra. The coordinator reads them, since the copy on a node has no metadata."""
-    project = Path(nodeproof.__file__).parents[2] / "pyproject.toml"
-    if Path(nodeproof.__file__).parents[1].name == "src" and project.is_file():
-        extras = tomllib.loads(project.read_text())["project"]["optional-dependencies"]
+    if project := checkout_project():
+        extras = project["optional-dependencies"]
     else:
         listed = [Requirement(line) for line in metadata.requires("nodeproof") or []]
         extras = {
@@ -99,8 +98,7 @@ def _install(wanted: list[str], emit: Emit) -> str:
     if not wanted:
         return ""
     emit("step", f"is installing {' '.join(wanted)} into {sys.prefix}")
-    quietly = ["--disable-pip-version-check", "--no-input", "--quiet"]
-    return _python("-m", "pip", "install", *quietly, *pip_arguments(wanted, Version(metadata.version("torch"))))
+    return _python(*PIP, *pip_arguments(wanted, Version(metadata.version("torch"))))
 
 
 def _python(*words: str) -> str:

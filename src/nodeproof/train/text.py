@@ -14,7 +14,7 @@ import numpy as np
 from nodeproof.checks.engine.bert.examples import Example, Integers, Vocabulary, masked_example
 from nodeproof.checks.engine.bert.shape import MAX_LENGTH
 from nodeproof.errors import InputError
-from nodeproof.files import GIB, MIB, open_text, read_lines
+from nodeproof.files import GIB, MIB, open_text, read_lines, unwritable
 from nodeproof.train.shards import write_shard
 from nodeproof.train.vocabulary import FILE_NAME, learn_vocabulary, tokeniser
 
@@ -51,7 +51,7 @@ def make_shards(path: Path, out: Path, tokens: list[str] | None, learn_size: int
                 raise InputError("holds no text to train on", path)
             partial.rename(folder)
     except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror or error}", out) from error
+        raise unwritable(out, error) from error
     return folder
 
 

@@ -145,5 +145,6 @@ CHECK = Check(
     stage=Stage.LOAD,
     order=20,
     needs_torch=False,
+    own_scratch=False,  # it names the folder that it tests, and leaves no file
     presets={"standard": {"seconds": 10, "mebibytes": 4096}},
 )

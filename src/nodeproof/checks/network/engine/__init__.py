@@ -1,1 +1,1 @@
-"""The parts of net.collectives that import torch, which the search for checks must not."""
+"""The parts of the network checks that import torch, which the search for checks must not."""
