@@ -152,7 +152,7 @@ class Review:
         if len(group.rows) == 1 < len(table.nodes) and not self.bounds:
             message = "No other node has this hardware, so it was compared only with itself and its data sheet."
             self.others[int(group.rows[0])].append(Finding(code="no-peers", severity="info", message=message))
-        if len(table.nodes) == 1 and not (self.bounds or table.nodes[0].judged or table.nodes[0].gpu_model):
+        if len(table.nodes) == 1 and not (self.bounds or table.nodes[0].statuses or table.nodes[0].gpu_model):
             message = "With one node, no GPU model and no baseline, its speeds had nothing outside it to be held to."
             action = "Name the GPU with --gpu, or give --baseline."
             self.notes.append(Finding(code="no-yardstick", severity="warn", message=message, action=action))
