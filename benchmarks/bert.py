@@ -12,8 +12,8 @@ import time
 
 import torch
 
-from nodeproof.checks.engine.bert.examples import BLOCK, synthetic
-from nodeproof.checks.engine.bert.shape import MAX_LENGTH, SIZES
+from nodeproof.workloads.bert.examples import BLOCK, synthetic
+from nodeproof.workloads.bert.shape import MAX_LENGTH, SIZES
 
 
 def ours(size, precision, steps):

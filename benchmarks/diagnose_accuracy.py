@@ -8,11 +8,11 @@ from pathlib import Path
 
 from diagnose_fleets import PROFILES, Profile, score, simulate
 
-from nodeproof.ingest.superbench import SummaryBuilder
-from nodeproof.ingest.superbench_rows import rows_of
+from nodeproof.ingest.runs import build_table
+from nodeproof.ingest.superbench.rows import rows_of
+from nodeproof.ingest.superbench.summary import SummaryBuilder
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.records.table import Rows
-from nodeproof.records.tabulate import build_table
 
 PARTS = {
     "one result of a link": lambda column: (column.metric, column.gpu) == ("h2d_bw", 3),

@@ -15,8 +15,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 def ssh(repeats: int = 5) -> None:
     """One host over SSH, beside `nodeproof check` on that host itself."""
-    from commandline import COMMAND
-    from fleet_lab import Lab, start_sshd
+    from helpers.commandline import COMMAND
+    from helpers.fleet_lab import Lab, start_sshd
 
     flags, times = ["--only", "host.infiniband", "--json"], []
     with Lab(1) as lab:
@@ -37,13 +37,13 @@ def memory(count: int = 5000) -> None:
     from dataclasses import replace
 
     import msgspec
-    from fleet_simulation import SimulatedLauncher
-    from h100 import healthy
+    from helpers.fleet_simulation import SimulatedLauncher
+    from helpers.h100 import healthy
 
     from nodeproof.fleet.coordinator import run_fleet
     from nodeproof.fleet.store import FleetPlan, Store
     from nodeproof.judge.node import judge
-    from nodeproof.report import page
+    from nodeproof.report.html import page
 
     record = msgspec.json.encode(replace(judge(healthy(8)), simulated=True))
     nodes, start = [f"n{number:05d}" for number in range(count)], time.perf_counter()
@@ -59,9 +59,9 @@ def memory(count: int = 5000) -> None:
 
 
 def scan() -> None:
-    import fleet_simulation
+    from helpers import fleet_simulation
 
-    from nodeproof.fleet.schedule import quick_scan
+    from nodeproof.fleet.links.schedule import quick_scan
 
     for count in (16, 1024, 16384):
         for share in (0.3, 0):

@@ -34,11 +34,11 @@ def best_gemm(device, name):
     """The best plain call over every layout and output type, on the check's own inputs."""
     import torch
 
-    from nodeproof.checks.engine.matmul import dense
-    from nodeproof.checks.engine.repeated_product import rounded
-    from nodeproof.checks.gpu.gemm import square_problem
     from nodeproof.numerics.exact import draw_factors
+    from nodeproof.suite.gpu.gemm import square_problem
     from nodeproof.testing import tf32
+    from nodeproof.verify.matmul import dense
+    from nodeproof.verify.repeated_product import rounded
 
     problem = square_problem(name, 8192)
     factors = rounded(draw_factors(problem, 1))
@@ -64,7 +64,7 @@ def best_gemm(device, name):
 def baselines():
     import torch
 
-    from nodeproof.checks.engine.device import open_cuda
+    from nodeproof.device.device import open_cuda
 
     device = open_cuda(0)
     found = {("gpu.gemm", entry.name): ("best torch call", best_gemm(device, entry.name)) for entry in device.formats}
@@ -88,8 +88,8 @@ def host_copies():
     import torch
 
     from nodeproof.checks.context import Context
-    from nodeproof.checks.gpu.host_copy import CHECK
     from nodeproof.records.inventory import Gpu
+    from nodeproof.suite.gpu.host_copy import CHECK
 
     ours, plain = [], {"h2d": [], "d2h": []}
     context = Context(check=CHECK, emit=lambda kind, m: kind == "measurement" and ours.append(m), gpus=[Gpu(index=0)])

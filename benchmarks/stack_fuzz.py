@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 with atheris.instrument_imports(include=["nodeproof.stack.fatbin", "nodeproof.stack.targets"]):
     from nodeproof.stack import fatbin as reader
 
-from stacks import fatbin, library
+from helpers.stacks import fatbin, library
 
 from nodeproof.stack.model import Origin
 from nodeproof.stack.read.binaries import code_of

@@ -14,9 +14,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import torch
 
-from nodeproof.checks.engine.numerics_ops import convolution_as_matmul
 from nodeproof.numerics.compare import compare
 from nodeproof.testing import assert_close, measure_precision, tf32
+from nodeproof.workloads.precision_ops import convolution_as_matmul
 
 DTYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32}
 DTYPES |= {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}

@@ -21,3 +21,15 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
     return f"unknown {kind} {name!r}. {hint}"
+
+
+class NotApplicable(Exception):
+    """The machine does not have what the check tests."""
+
+
+class CannotTest(Exception):
+    """The machine has it, but it could not be tested. The run is incomplete."""
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause

@@ -7,15 +7,15 @@ from collections import Counter
 
 import msgspec
 import pytest
-from commandline import FIXTURES, nodeproof
-from fleet_runs import make_run
-from fleet_simulation import SimulatedLauncher
+from helpers.commandline import FIXTURES, nodeproof
+from helpers.fleet_runs import make_run
+from helpers.fleet_simulation import SimulatedLauncher
 
-from nodeproof.fleet.connections import Reach
+from nodeproof.fleet.agent.connections import Reach
+from nodeproof.fleet.agent.protocol import HELLO
+from nodeproof.fleet.agent.session import NodeLost, Session
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
-from nodeproof.fleet.launcher import LocalProcess
-from nodeproof.fleet.protocol import HELLO
-from nodeproof.fleet.session import NodeLost, Session
+from nodeproof.fleet.launchers.base import LocalProcess
 from nodeproof.fleet.store import FleetPlan, Store
 from nodeproof.records.results import Finding
 

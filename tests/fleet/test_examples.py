@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import yaml
-from commandline import COMMAND, ROOT
-from fleet_lab import PATH, Lab, confine_ray, start_grid_engine, start_slurm, wait_for
+from helpers.commandline import COMMAND, ROOT
+from helpers.fleet_lab import PATH, Lab, confine_ray, start_grid_engine, start_slurm, wait_for
 
 EXAMPLES = ROOT / "examples"
 

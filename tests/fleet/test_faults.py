@@ -5,8 +5,8 @@ import subprocess
 import sys
 import sysconfig
 
-from commandline import COMMAND
-from fleet_lab import Lab, finish, start_sshd, wait_for
+from helpers.commandline import COMMAND
+from helpers.fleet_lab import Lab, finish, start_sshd, wait_for
 
 LIGHT = ["--only", "host.kernel-log", "--json"]
 

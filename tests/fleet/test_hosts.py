@@ -1,13 +1,13 @@
 import shlex
 
 import pytest
-from commandline import FIXTURES
+from helpers.commandline import FIXTURES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts import Host, expand, find_hosts, load_hosts, parse_hosts
-from nodeproof.fleet.ssh import SshLauncher
+from nodeproof.fleet.hosts.parse import Host, expand, find_hosts, load_hosts, parse_hosts
+from nodeproof.fleet.launchers.ssh import SshLauncher
 
 INVENTORY = FIXTURES / "fleet" / "inventory.ini"
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from nodeproof.fleet.install import _payload
-from nodeproof.fleet.installer import install_suitable_torch
+from nodeproof.fleet.agent.install import _payload
+from nodeproof.fleet.agent.installer import install_suitable_torch
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts import Host, load_hosts
+from nodeproof.fleet.hosts.parse import Host, load_hosts
 
 INVENTORY = """\
 # The fleet

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from commandline import COMMAND
-from fleet_lab import Lab, finish, interrupt, start_grid_engine, start_ray, start_slurm, start_sshd, wait_for
+from helpers.commandline import COMMAND
+from helpers.fleet_lab import Lab, finish, interrupt, start_grid_engine, start_ray, start_slurm, start_sshd, wait_for
 
 STARTERS = {"ssh": start_sshd, "slurm": start_slurm, "sge": start_grid_engine, "ray": start_ray}
-AGENT, WORKER = "nodeproof.fleet.agent", "nodeproof.runner.server"
+AGENT, WORKER = "nodeproof.fleet.agent.server", "nodeproof.processes.fork_server"
 AWKWARD = "a b;$(touch ran) `touch ran` 'c' \"d\" \\ * $HOME"
 HANG = ["--only", "host.disk", "--inject", "hang", "--level", "standard", "--json"]
 

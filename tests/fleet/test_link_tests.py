@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import msgspec
 import pytest
-from commandline import FIXTURES
+from helpers.commandline import FIXTURES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeproof.fleet import perftest, tcp
-from nodeproof.fleet.connections import Connections
-from nodeproof.fleet.hosts import parse_hosts
-from nodeproof.fleet.links import find_endpoint, measure_link
-from nodeproof.fleet.perftest import parse_perftest
-from nodeproof.fleet.protocol import EndpointRequest
-from nodeproof.fleet.ssh import SshLauncher
+from nodeproof.fleet.agent.connections import Connections
+from nodeproof.fleet.agent.protocol import EndpointRequest
+from nodeproof.fleet.hosts.parse import parse_hosts
+from nodeproof.fleet.launchers.ssh import SshLauncher
+from nodeproof.fleet.links import perftest, tcp
+from nodeproof.fleet.links.measure import find_endpoint, measure_link
+from nodeproof.ingest.perftest import parse_perftest
 
 TEST = tcp.TcpTest(address="127.0.0.1", token="a" * 32, seconds=0.05, patience=60)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeproof.checks.network.collectives import COLLECTIVES
 from nodeproof.runner.options import Options
 from nodeproof.runner.supervisor import run_node
+from nodeproof.workloads.collectives.settings import COLLECTIVES
 
 
 @pytest.mark.gpu

@@ -3,12 +3,13 @@
 import itertools
 
 import pytest
-from fleet_simulation import scan
+from helpers.fleet_simulation import scan
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeproof.fleet.schedule import every_pair, full_scan, quick_scan
-from nodeproof.judge.network import Link, judge_links, link_matrices
+from nodeproof.fleet.links.schedule import every_pair, full_scan, quick_scan
+from nodeproof.judge.links import judge_links, link_matrices
+from nodeproof.records.links import Link
 
 
 def codes(findings):

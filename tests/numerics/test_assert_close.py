@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from commandline import ROOT, environment
+from helpers.commandline import ROOT, environment
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

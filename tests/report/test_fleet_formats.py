@@ -5,13 +5,13 @@ from xml.etree import ElementTree
 
 import openpyxl
 import pytest
-from fleet_runs import make_run
+from helpers.fleet_runs import make_run
 from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodeproof.errors import InputError
+from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.diagnose import diagnose
-from nodeproof.records.tabulate import table_of
 from nodeproof.report.formats import FORMATS, renderer_for
 
 NAMES = ['=HYPERLINK("http://x","y")', "</script><img src=x onerror=alert(1)>", 'a|b *c* [d](e) `f` \\"g"} &lt; _h_']

@@ -4,16 +4,16 @@ import os
 import shutil
 
 import pytest
-from fleet_runs import H100, make_run
+from helpers.fleet_runs import H100, make_run
 from playwright.sync_api import sync_playwright
 
 from nodeproof.catalog.gpus import find_model
+from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.records.diagnosis import LinkMatrix
 from nodeproof.records.results import Finding
-from nodeproof.records.tabulate import table_of
-from nodeproof.report import page_data
-from nodeproof.report.page import render
+from nodeproof.report.html import page_data
+from nodeproof.report.html.page import render
 
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>"
 

@@ -8,13 +8,13 @@ import subprocess
 import zipfile
 
 import pytest
+from helpers.stacks import fatbin, judge_file, library, outcome
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stacks import fatbin, judge_file, library, outcome
 
 from nodeproof.errors import InputError
 from nodeproof.stack.fatbin import FATBIN_MAGIC, DamagedBinary, scan_binary
-from nodeproof.stack.read import read_stack
+from nodeproof.stack.read.detect import read_stack
 from nodeproof.stack.targets import spell
 
 quick = settings(max_examples=200, deadline=None, derandomize=True, database=None)

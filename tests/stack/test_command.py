@@ -6,20 +6,20 @@ import shutil
 import subprocess
 import sys
 
-import h100
 import pytest
-from commandline import ROOT, environment, nodeproof
-from stacks import FIXTURES, INDEX, fatbin, library, machine
+from helpers import h100
+from helpers.commandline import ROOT, environment, nodeproof
+from helpers.stacks import FIXTURES, INDEX, fatbin, library, machine
 
 from nodeproof.catalog.cuda import cuda_tables, find_gpu_name
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import framework_tables, torch_tables, torch_variants
 from nodeproof.checks.context import Context
-from nodeproof.checks.host.stack import CHECK
-from nodeproof.checks.spec import NotApplicable
+from nodeproof.errors import NotApplicable
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.run import Run, save_run
 from nodeproof.stack.local import torch_to_install
+from nodeproof.suite.host.stack import CHECK
 
 REQUIREMENTS = FIXTURES / "forms" / "requirements.txt"
 

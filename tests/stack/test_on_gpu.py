@@ -11,7 +11,7 @@ import pytest
 from nodeproof.stack.answer import answer
 from nodeproof.stack.local import local_torch
 from nodeproof.stack.machines import Machine, parse_driver, parse_gpu
-from nodeproof.stack.read import read_stack
+from nodeproof.stack.read.detect import read_stack
 
 pytestmark = pytest.mark.gpu
 

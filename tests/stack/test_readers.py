@@ -5,15 +5,15 @@ import json
 import shlex
 
 import pytest
+from helpers.stacks import FIXTURES, fatbin, judge_file, judge_text, library, machine, outcome, stack_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stacks import FIXTURES, fatbin, judge_file, judge_text, library, machine, outcome, stack_of
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.answer import answer
 from nodeproof.stack.builds import resolve
-from nodeproof.stack.read import read_stack
+from nodeproof.stack.read.detect import read_stack
 
 FORMS = sorted((FIXTURES / "forms").iterdir())
 CASES = sorted((FIXTURES / "cases").iterdir())

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from stacks import FIXTURES, INDEX, judge_file, judge_text, machine, outcome, stack_of
+from helpers.stacks import FIXTURES, INDEX, judge_file, judge_text, machine, outcome, stack_of
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.answer import supported

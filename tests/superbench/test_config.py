@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from commandline import ROOT
+from helpers.commandline import ROOT
 
 from nodeproof.errors import InputError
-from nodeproof.superbench import patterns
 from nodeproof.superbench.benchmarks import BENCHMARKS, items_of, listing
 from nodeproof.superbench.benchmarks.products import expand
-from nodeproof.superbench.config import Entry, Pattern, load_config
+from nodeproof.superbench.config import patterns
+from nodeproof.superbench.config.load import Entry, Pattern, load_config
 
 TEXT = """\
 version: v0.12

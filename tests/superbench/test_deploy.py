@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from nodeproof.superbench import provision
+from nodeproof.superbench.remote import provision
 
 
 def test_deploy_installs_what_the_models_lack_and_only_warns_about_onnx(sb, tmp_path, monkeypatch):

@@ -7,13 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fleet_lab import require
-from h100 import recording
+from helpers.fleet_lab import require
+from helpers.h100 import recording
 
 from nodeproof.superbench.benchmarks.disk import read_fio
 from nodeproof.superbench.benchmarks.fabric import read_gpcnet
 from nodeproof.superbench.benchmarks.host import read_hpl
-from nodeproof.superbench.benchmarks.spec import Failure
+from nodeproof.superbench.codes import Failure
 
 TORCH = {"frameworks": ["pytorch"]}
 ONCE = {"num_warmup": 1, "num_steps": 1}

@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pytest
 import yaml
-from commandline import FIXTURES, nodeproof
+from helpers.commandline import FIXTURES, nodeproof
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -8,10 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commandline import COMMAND, environment, nodeproof
-from fleet_lab import Lab, start_sshd, wait_for
+from helpers.commandline import COMMAND, environment, nodeproof
+from helpers.fleet_lab import Lab, start_sshd, wait_for
 
-from nodeproof.superbench.folders import Record, encode_records, summarise_node
+from nodeproof.superbench.local.results import Record, encode_records, summarise_node
 
 LSTM = {"hidden_size": 16, "num_layers": 1, "input_size": 4, "seq_len": 4, "num_steps": 3, "num_warmup": 1}
 

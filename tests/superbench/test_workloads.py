@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from nodeproof.checks.engine.outputs import difference
+from nodeproof.checks.outputs import difference
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Measurement, Result
 from nodeproof.superbench.benchmarks import BENCHMARKS
-from nodeproof.superbench.session import Group, Session
+from nodeproof.superbench.benchmarks.context import Group, Session
 
 
 def asked(name, **parameters):

@@ -5,11 +5,11 @@ import h5py
 import numpy as np
 import pytest
 
-from nodeproof.checks.engine.bert.examples import synthetic
 from nodeproof.errors import InputError
 from nodeproof.train.shards import Shards, write_shard
 from nodeproof.train.text import make_shards
 from nodeproof.train.vocabulary import read_vocabulary
+from nodeproof.workloads.bert.examples import synthetic
 
 EXAMPLES = [example for number in range(2) for example in synthetic(30522, 0)(number)][:50]
 PROSE = "".join(f"Node {n} was checked on day {n % 7}. Its café link ran at [MASK] speed.\n" for n in range(60))

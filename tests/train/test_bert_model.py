@@ -3,21 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from bert_parts import SMALL, batches, error, random_weights
+from helpers.bert_parts import SMALL, batches, error, random_weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeproof.checks.engine.bert.examples import Example, Vocabulary, masked_example, synthetic
-from nodeproof.checks.engine.bert.lamb import Lamb
-from nodeproof.checks.engine.bert.model import Batch
-from nodeproof.checks.engine.bert.packing import IGNORED, Lane, Slots, lay_out
-from nodeproof.checks.engine.bert.recipe import Recipe
-from nodeproof.checks.engine.bert.shape import PACK_TOKENS, SIZES
-from nodeproof.checks.engine.bert.trainer import Trainer
-from nodeproof.checks.engine.bert.weights import Weights
-from nodeproof.checks.engine.cuda import compile_module
+from nodeproof.device.nvidia.cuda import compile_module
 from nodeproof.train.pretrained import load_weights, locate, read_shape
 from nodeproof.train.vocabulary import read_vocabulary, tokeniser
+from nodeproof.workloads.bert.examples import Example, Vocabulary, masked_example, synthetic
+from nodeproof.workloads.bert.lamb import Lamb
+from nodeproof.workloads.bert.model import Batch
+from nodeproof.workloads.bert.packing import IGNORED, Lane, Slots, lay_out
+from nodeproof.workloads.bert.recipe import Recipe
+from nodeproof.workloads.bert.shape import PACK_TOKENS, SIZES
+from nodeproof.workloads.bert.trainer import Trainer
+from nodeproof.workloads.bert.weights import Weights
 
 PAIRS = [
     ("The node passed every check on Monday.", "By Friday one of its cards had begun to run hot."),

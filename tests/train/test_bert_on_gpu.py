@@ -6,17 +6,17 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from bert_parts import batches, english, error, random_weights, train
+from helpers.bert_parts import batches, english, error, random_weights, train
 
-from nodeproof.checks.engine.bert import fitting, proofs
-from nodeproof.checks.engine.bert.examples import synthetic
-from nodeproof.checks.engine.bert.operands import Operands
-from nodeproof.checks.engine.bert.recipe import Recipe
-from nodeproof.checks.engine.bert.shape import PACK_TOKENS, Shape
-from nodeproof.checks.engine.bert.trainer import Trainer
-from nodeproof.checks.engine.cuda import kernel
-from nodeproof.checks.engine.device import Device
+from nodeproof.device.device import Device
+from nodeproof.device.nvidia.cuda import kernel
 from nodeproof.errors import InputError
+from nodeproof.workloads.bert import fitting, verify
+from nodeproof.workloads.bert.examples import synthetic
+from nodeproof.workloads.bert.operands import Operands
+from nodeproof.workloads.bert.recipe import Recipe
+from nodeproof.workloads.bert.shape import PACK_TOKENS, Shape
+from nodeproof.workloads.bert.trainer import Trainer
 
 pytestmark = pytest.mark.gpu
 MEDIUM = Shape(layers=2, hidden=384, heads=6, feed_forward=1024, vocabulary=2000)
@@ -48,7 +48,7 @@ def test_gradients_match_the_plain_path_through_a_graph_that_must_grow(precision
 
 
 def test_the_checks_tolerance_has_room_to_spare(precision):
-    assert proofs.gradient_error(GPU, precision)[0] < proofs.TOLERANCES[precision] / 2
+    assert verify.gradient_error(GPU, precision)[0] < verify.TOLERANCES[precision] / 2
 
 
 def test_dropout_has_its_rate_and_the_same_mask_in_both_passes():

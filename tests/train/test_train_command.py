@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from bert_parts import english, error, invoke, train
-from commandline import COMMAND, FIXTURES, environment, nodeproof
+from helpers.bert_parts import english, error, invoke, train
+from helpers.commandline import COMMAND, FIXTURES, environment, nodeproof
 from safetensors.torch import load_file, save_file
 
 from nodeproof.errors import InputError

@@ -4,21 +4,21 @@ import time
 
 import pytest
 import torch
+from helpers.model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
 
-from nodeproof.checks.engine.device import Device
-from nodeproof.checks.faults import Saboteur
-from nodeproof.checks.workloads.models import fingerprint, training, workload
-from nodeproof.checks.workloads.models.inference import Subject
-from nodeproof.checks.workloads.models.networks import Job, build_network, count_parameters
-from nodeproof.checks.workloads.models.settings import ModelSettings, TrainSettings
-from nodeproof.checks.workloads.models.table import MODELS
-from nodeproof.judge.peers import judge_fingerprints
+from nodeproof.checks.injection import Saboteur
+from nodeproof.device.device import Device
+from nodeproof.judge.rules.peers import judge_fingerprints
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run
+from nodeproof.workloads.models import fingerprint, training, workload
+from nodeproof.workloads.models.inference import Subject
+from nodeproof.workloads.models.networks import Job, build_network, count_parameters
+from nodeproof.workloads.models.settings import ModelSettings, TrainSettings
+from nodeproof.workloads.models.table import MODELS
 
 FAMILIES = ["lstm", "bert-base", "gpt2-small", "llama2-7b", "mixtral-8x7b"]
 QUICK = {**TINY_TEXT, "image_size": 32, "steps": 4, "warmup_steps": 1}

@@ -1,5 +1,5 @@
 import pytest
-from model_checks import run_command
+from helpers.model_checks import run_command
 
 pytestmark = pytest.mark.gpu
 SMALL = {"layers": 2, "hidden_size": 256, "heads": 4, "key_value_heads": 2, "intermediate_size": 512}

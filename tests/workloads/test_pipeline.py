@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from model_checks import TINY_VISION, run_check, run_command
+from helpers.model_checks import TINY_VISION, run_check, run_command
 from PIL import Image
 
-from nodeproof.checks.engine.device import Device
-from nodeproof.checks.spec import CannotTest
-from nodeproof.checks.workloads.loading import images, loaders, pipeline
-from nodeproof.checks.workloads.loading.stall import Rates, advice
+from nodeproof.device.device import Device
+from nodeproof.errors import CannotTest
+from nodeproof.workloads.loading import images, loaders, pipeline
+from nodeproof.workloads.loading.stall import Rates, advice
 
 QUICK = {"model": TINY_VISION, "precision": "fp32", "image_size": 32, "seconds": 0.3}
 FED = Rates(storage=50_000, loader=4000, copy=70_000, cached=3000, together=2870)

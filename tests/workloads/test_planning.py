@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from commandline import ROOT, environment, nodeproof
+from helpers.commandline import ROOT, environment, nodeproof
 
 from nodeproof.judge.node import judge
 from nodeproof.records.health import Snapshot
@@ -67,8 +67,7 @@ def test_a_misspelt_model_is_refused_with_its_line(tmp_path):
 
 
 def test_describing_the_checks_imports_no_heavy_library():
-    names = ["model_train", "model_inference", "model_onnx", "model_tensorrt", "data_pipeline"]
-    code = f"import sys; from nodeproof.checks.workloads import {', '.join(names)}; print(*sys.modules)"
+    code = "import sys; from nodeproof.suite.registry import all_checks; all_checks(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True).split()
-    assert "nodeproof.checks.workloads.model_onnx" in loaded
+    assert "nodeproof.suite.model.onnx" in loaded
     assert not {"torch", "PIL", "onnxruntime", "transformers"} & set(loaded)

@@ -4,14 +4,14 @@ import math
 import sys
 
 import pytest
-from commandline import FIXTURES
+from helpers.commandline import FIXTURES
+from helpers.model_checks import TINY_TEXT, run_check
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model_checks import TINY_TEXT, run_check
 
-from nodeproof.checks.spec import CannotTest
-from nodeproof.checks.workloads.models.trtexec import read_output, read_times
+from nodeproof.errors import CannotTest
 from nodeproof.records.inventory import Gpu
+from nodeproof.workloads.models.trtexec import read_output, read_times
 
 LOGS = FIXTURES / "workloads"
 STAND_IN = """#!{python}

@@ -1,1 +1,1 @@
-"""The checks. They measure and report wrong answers; only the judge decides what is slow."""
+"""What a check is written with, ours or a site's."""

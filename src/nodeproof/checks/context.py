@@ -8,16 +8,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nodeproof.checks.faults import Saboteur
-from nodeproof.checks.spec import CannotTest, Check
+from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.spec import Check
 from nodeproof.checks.timer import Timing
+from nodeproof.errors import CannotTest
 from nodeproof.records.evidence import Evidence
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Finding, Measurement, Severity
 
 if TYPE_CHECKING:
-    from nodeproof.checks.engine.device import Device
+    from nodeproof.device.device import Device
 
 # Takes a kind of message and its content. The supervisor keeps whatever arrives before a hang or a crash.
 Emit = Callable[[str, Any], None]
@@ -47,7 +48,7 @@ class Context:
     @cached_property
     def devices(self) -> list["Device"]:
         """One device for each GPU, or the CPU for a check without any."""
-        from nodeproof.checks.engine.device import Device, open_cuda
+        from nodeproof.device.device import Device, open_cuda
 
         if not self.gpus:
             return [Device.cpu()]

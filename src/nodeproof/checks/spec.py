@@ -3,12 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from nodeproof.records.results import Direction
-
-if TYPE_CHECKING:
-    from nodeproof.checks.context import Context
 
 Level = Literal["quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = ("quick", "standard", "soak")
@@ -36,7 +33,7 @@ class Metric:
 class Check(Generic[Settings]):
     name: str
     summary: str
-    run: Callable[["Context", Settings], None]
+    run: Callable[..., None]  # takes a Context and the settings
     # A dataclass with a default for every field. msgspec.Meta annotations give the bounds and the help.
     # A field named `seconds` sets the deadline.
     settings: type[Settings]
@@ -58,15 +55,3 @@ class Check(Generic[Settings]):
     passive: bool = False  # it only reads state, so it runs on a busy GPU too, and takes no injected fault
     uses_host: bool = False  # a GPU check that the host's own checks would disturb
     uses_host_link: bool = False  # takes turns with GPUs under the same PCIe root port or NUMA node
-
-
-class NotApplicable(Exception):
-    """The machine does not have what the check tests."""
-
-
-class CannotTest(Exception):
-    """The machine has it, but it could not be tested. The run is incomplete."""
-
-    def __init__(self, message: str, cause: str | None = None) -> None:
-        super().__init__(message)
-        self.cause = cause

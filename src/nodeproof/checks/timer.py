@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-Operation = Callable[[], object]
-# Runs an operation so many times, and gives the seconds that they took together.
-Clock = Callable[[Operation, int], float]
+from nodeproof.device.clock import Clock, Operation, wall_clock
 
 
 @dataclass
@@ -15,13 +13,6 @@ class Timing:
     verified: bool = True
     start: float = field(default_factory=time.monotonic)
     end: float = 0.0
-
-
-def wall_clock(operation: Operation, calls: int) -> float:
-    start = time.perf_counter()
-    for _ in range(calls):
-        operation()
-    return time.perf_counter() - start
 
 
 def sample(

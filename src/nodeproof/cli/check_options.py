@@ -12,12 +12,12 @@ from typing import Annotated, TypeVar, get_args
 
 import typer
 
-from nodeproof.checks.faults import Injection
+from nodeproof.checks.injection import Injection
 from nodeproof.checks.spec import LEVELS
 from nodeproof.errors import InputError, unknown_name
-from nodeproof.files import has_room
 from nodeproof.runner.config import load_options
 from nodeproof.runner.options import Options, parse_duration, validate
+from nodeproof.support.files import has_room
 
 Choice = TypeVar("Choice", bound=str)
 _INJECTIONS: tuple[Injection, ...] = get_args(Injection)

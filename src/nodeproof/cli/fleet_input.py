@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.fleet import load_fleet
+from nodeproof.ingest.results import load_fleet
 from nodeproof.judge.fleet.datasheet import name_gpus
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.records.baseline import load_baseline

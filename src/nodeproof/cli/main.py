@@ -4,7 +4,7 @@ import sys
 
 from nodeproof.cli.streams import guard_streams
 from nodeproof.errors import InputError
-from nodeproof.report.text import printable
+from nodeproof.support.text import printable
 
 _BAD_INPUT, _INCOMPLETE = 2, 3
 _TYPER_INTERRUPTED = 130

@@ -6,10 +6,10 @@ from pathlib import Path
 from nodeproof.cli.fleet_input import refuse_overwrite
 from nodeproof.cli.output import print_json
 from nodeproof.errors import InputError
-from nodeproof.files import write_atomically
 from nodeproof.ingest.mlperf import read_log
 from nodeproof.report import mlperf
-from nodeproof.report.text import printable
+from nodeproof.support.files import write_atomically
+from nodeproof.support.text import printable
 
 
 def report_logs(paths: list[Path], out: list[Path], kind: str | None, as_json: bool) -> None:

@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nodeproof.fleet.connections import Connections, Reach
-from nodeproof.fleet.launcher import Launcher
-from nodeproof.fleet.links import find_endpoint, measure_link
-from nodeproof.fleet.protocol import CheckRequest, Endpoint, EndpointRequest
-from nodeproof.fleet.schedule import full_scan, quick_scan
-from nodeproof.fleet.session import IMPORT_SECONDS, NodeLost
+from nodeproof.fleet.agent.connections import Connections, Reach
+from nodeproof.fleet.agent.protocol import CheckRequest, Endpoint, EndpointRequest
+from nodeproof.fleet.agent.session import IMPORT_SECONDS, NodeLost
+from nodeproof.fleet.launchers.base import Launcher
+from nodeproof.fleet.links.measure import find_endpoint, measure_link
+from nodeproof.fleet.links.schedule import full_scan, quick_scan
 from nodeproof.fleet.store import FleetPlan, Store
 from nodeproof.fleet.verdict import Outcome, conclude, slow_checks, with_repeat
-from nodeproof.judge.network import Pair
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment
+from nodeproof.records.links import Pair
 from nodeproof.runner.options import Options, deadline_of, selected_checks
 
 

@@ -14,14 +14,14 @@ import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
-from nodeproof.files import unwritable, write_atomically
-from nodeproof.fleet.links import LinkTest
-from nodeproof.judge.network import LINKS, Link
+from nodeproof.fleet.links.measure import LinkTest
 from nodeproof.judge.node import judge
+from nodeproof.records.links import LINKS, Link
 from nodeproof.records.results import Finding, Result, verdict_of
 from nodeproof.records.run import Run, file_stem, load_run, save_run
 from nodeproof.records.versioned import load_versioned, save_versioned
 from nodeproof.runner.options import Options
+from nodeproof.support.files import unwritable, write_atomically
 
 FLEET_FORMAT = 1
 Scan = Literal["quick", "full", "none"]

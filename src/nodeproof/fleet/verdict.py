@@ -3,20 +3,21 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from nodeproof.checks.registry import all_checks
-from nodeproof.fleet.session import Loss, NodeLost
+from nodeproof.fleet.agent.session import Loss, NodeLost
 from nodeproof.fleet.store import FleetPlan, Store
-from nodeproof.ingest.fleet import load_fleet
+from nodeproof.ingest.results import load_fleet
+from nodeproof.ingest.runs import build_table
 from nodeproof.judge.fleet.diagnose import diagnose
-from nodeproof.judge.network import LINKS, Link, gap, judge_links, link_matrices
+from nodeproof.judge.links import gap, judge_links, link_matrices
 from nodeproof.judge.node import judge
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
+from nodeproof.records.links import LINKS, Link
 from nodeproof.records.results import COMPLETED, Finding, by_urgency, verdict_of
 from nodeproof.records.run import Run
 from nodeproof.records.table import FleetTable
-from nodeproof.records.tabulate import build_table
 from nodeproof.runner.supervisor import better_of
+from nodeproof.suite.registry import all_checks
 
 _REPEATED = "repeated_for_the_fleet"  # a fact of a result
 _RESUME = "finish the run with --resume."

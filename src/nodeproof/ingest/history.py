@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from nodeproof.ingest.runs import Row
 from nodeproof.records.results import Finding
 from nodeproof.records.table import Column
-from nodeproof.records.tabulate import Row
 
 
 def real_runs(history: list[Row]) -> list[Row]:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.files import GIB, MIB, open_text, read_lines
+from nodeproof.support.files import GIB, MIB, open_text, read_lines
 
 NOTICE_KEY, RANKS_KEY = "nodeproof_notice", "nodeproof_ranks"
 _EVENT, _SYSTEM = ":::MLLOG", ":::SYSJSON"

@@ -4,7 +4,6 @@ import statistics
 from dataclasses import dataclass
 
 from nodeproof.catalog.gpus import PCIE_LANE_GBS, GpuModel, find_model
-from nodeproof.judge.telemetry import link_under_load
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Measurement, Result, Severity
 from nodeproof.records.run import Run
@@ -112,3 +111,16 @@ def _from_siblings(run: Run, gpu: Gpu, result: Result, metric: str) -> Expectati
 
 def _alike(one: Gpu, other: Gpu) -> bool:
     return one.name == other.name and not (one.mig or other.mig or one.virtual or other.virtual)
+
+
+def link_under_load(run: Run, result: Result) -> tuple[int, int] | None:
+    """The best generation and width seen during the host copies. An idle link drops to Gen1, which proves nothing."""
+    series, copies = run.telemetry_of(result.gpu), result.measurements
+    generation, width = (
+        int(max((value for copy in copies for value in series.between(column, copy.start, copy.end)), default=0))
+        for column in ("pcie_generation", "pcie_width")
+    )
+    if generation not in PCIE_LANE_GBS or not width:
+        return None
+    # A hypervisor may report a link that the copies have just outrun.
+    return (generation, width) if max(copy.value for copy in copies) <= PCIE_LANE_GBS[generation] * width else None

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nodeproof.judge.coverage import judge_completion, judge_presence
 from nodeproof.judge.fleet.baseline import judge_against
-from nodeproof.judge.health import judge_health
-from nodeproof.judge.infiniband import judge_ports
-from nodeproof.judge.kernel_log import judge_live_log
-from nodeproof.judge.network_collectives import judge_collectives
-from nodeproof.judge.peers import judge_fingerprints, judge_peer_copies, judge_sms
-from nodeproof.judge.speed import judge_speed
-from nodeproof.judge.telemetry import judge_links, judge_load
+from nodeproof.judge.rules.collectives import judge_collectives
+from nodeproof.judge.rules.coverage import judge_completion, judge_presence
+from nodeproof.judge.rules.health import judge_health
+from nodeproof.judge.rules.infiniband import judge_ports
+from nodeproof.judge.rules.kernel_log import judge_live_log
+from nodeproof.judge.rules.peers import judge_fingerprints, judge_peer_copies, judge_sms
+from nodeproof.judge.rules.speed import judge_speed
+from nodeproof.judge.rules.telemetry import judge_links, judge_load
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.results import COMPLETED, Finding, Result, by_urgency, verdict_of
 from nodeproof.records.run import Run

@@ -1,13 +1,11 @@
 """The PCI bus as sysfs shows it."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from nodeproof.probes.sysfs import SYS, entries, read, read_int
-from nodeproof.records.inventory import PciGpu
+from nodeproof.records.inventory import PciGpu, pci_address
 
-_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", re.IGNORECASE)
 _NVIDIA = "0x10de"
 
 
@@ -18,16 +16,10 @@ class Place:
     slot_width: int | None = None
 
 
-def normalise(address: str) -> str | None:
-    """dddd:bb:dd, from NVML's form with its long domain, the kernel's with a function, or an Xid's."""
-    match = _ADDRESS.fullmatch(address.strip())
-    return f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}".lower() if match else None
-
-
 def nvidia_gpus(sys: Path = SYS) -> list[PciGpu]:
     return [
         PciGpu(
-            pci=normalise(device.name) or device.name,
+            pci=pci_address(device.name) or device.name,
             device_id=read(device / "device") or "",
             driver=(device / "driver").resolve().name if (device / "driver").exists() else None,
         )
@@ -38,7 +30,7 @@ def nvidia_gpus(sys: Path = SYS) -> list[PciGpu]:
 
 def place_of(address: str, sys: Path = SYS) -> Place:
     device = (sys / "bus/pci/devices" / f"{address}.0").resolve()
-    ports = [parent for parent in device.parents if normalise(parent.name)]
+    ports = [parent for parent in device.parents if pci_address(parent.name)]
     numa = read_int(device / "numa_node")
     width = read_int(ports[0] / "max_link_width") if ports else None
     return Place(

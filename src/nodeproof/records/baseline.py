@@ -8,9 +8,9 @@ import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, write_atomically
 from nodeproof.records.results import Direction
 from nodeproof.records.versioned import load_versioned
+from nodeproof.support.files import MIB, write_atomically
 
 BASELINE_FORMAT = 1
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e30)]

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from nodeproof.files import MIB
 from nodeproof.records.versioned import load_versioned
+from nodeproof.support.files import MIB
 
 EVIDENCE_FORMAT = 1
 MAX_WRONG_VALUES = 16

@@ -1,5 +1,6 @@
 """What a node is made of. None always means "could not be read", never zero."""
 
+import re
 from dataclasses import dataclass, field
 
 SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of NVML or of a GPU
@@ -81,3 +82,12 @@ class Inventory:
 
     def gpu(self, index: int | None) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.index == index), None)
+
+
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", re.IGNORECASE)
+
+
+def pci_address(address: str) -> str | None:
+    """dddd:bb:dd, from NVML's form with its long domain, the kernel's with a function, or an Xid's."""
+    match = _PCI_ADDRESS.fullmatch(address.strip())
+    return f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}".lower() if match else None

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text, write_atomically
+from nodeproof.support.files import MIB, read_text, write_atomically
 
 Record = TypeVar("Record")
 

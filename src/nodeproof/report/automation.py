@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.results import Finding, verdict_of
 from nodeproof.report.summary import VERDICTS, needing_action, origin, worst_first
-from nodeproof.report.text import printable
+from nodeproof.support.text import printable
 
 _HOST_NAME = re.compile(r"\w[\w.:-]*")
 

@@ -7,7 +7,8 @@ import msgspec
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.records.diagnosis import Assessment
-from nodeproof.report import automation, markdown, page, spreadsheets
+from nodeproof.report import automation, markdown, spreadsheets
+from nodeproof.report.html import page
 
 Renderer = Callable[[Assessment], bytes]
 # Name: the file name's endings, and the function that writes it.

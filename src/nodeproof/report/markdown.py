@@ -3,8 +3,8 @@
 import re
 
 from nodeproof.records.diagnosis import Assessment
-from nodeproof.report.summary import counted, needing_action, origin, rehearsal_notice, tally, worst_first
-from nodeproof.report.text import printable
+from nodeproof.report.summary import needing_action, origin, rehearsal_notice, tally, worst_first
+from nodeproof.support.text import counted, printable
 
 # All that can open markup, and what makes a bare address, mention or issue number a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")

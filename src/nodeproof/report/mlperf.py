@@ -13,7 +13,7 @@ from nodeproof.errors import InputError
 from nodeproof.ingest.mlperf import TrainingLog, scores
 from nodeproof.report.markdown import markdown_table, markdown_text
 from nodeproof.report.spreadsheets import inert_cell
-from nodeproof.report.text import printable
+from nodeproof.support.text import printable
 
 Logs = Sequence[TrainingLog]
 _HEADINGS = ["Log", "System", "GPUs", "Status", "Time to train", "Accuracy", "Sequences/s per GPU"]

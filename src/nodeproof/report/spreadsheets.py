@@ -10,7 +10,7 @@ import numpy as np
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.overview import check_grid
 from nodeproof.report.summary import FINDING_COLUMNS, finding_rows, origin, rehearsal_notice, tally
-from nodeproof.report.text import printable
+from nodeproof.support.text import printable
 
 MAX_RESULT_ROWS = 100_000
 Cell = str | float | None

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from nodeproof.records.comparison import Comparison
 from nodeproof.records.diagnosis import Diagnosis, NodeDiagnosis
 from nodeproof.records.results import Finding, Verdict
+from nodeproof.support.text import counted
 
 VERDICTS: tuple[Verdict, ...] = ("fail", "incomplete", "warn", "pass")
 _WORDS = {"fail": "failed", "incomplete": "incomplete", "warn": "passed with warnings", "pass": "passed"}
 FINDING_COLUMNS = ("node", "verdict", "severity", "code", "gpu", "check", "message", "action", "group", "data")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def tally(nodes: list[NodeDiagnosis]) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
-from nodeproof.checks.faults import Injection
-from nodeproof.checks.registry import all_checks
+from nodeproof.checks.injection import Injection
 from nodeproof.checks.spec import LEVELS, Check, Level
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.records.limits import Limits
+from nodeproof.suite.registry import all_checks
+from nodeproof.support.yaml_file import plain_message
 
 QUICK_DEADLINE = 20.0
 MAX_DURATION = 30 * 86400.0
@@ -100,10 +101,3 @@ def parse_duration(text: str) -> float:
     if match is None:
         raise InputError(f"{text!r} is no duration. Write it as 90s, 30m, 12h or 2d")
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(match[2], 1)
-
-
-def plain_message(error: msgspec.ValidationError) -> str:
-    """msgspec's message, with the name of the setting first."""
-    what, _, where = str(error).partition(" - at `$.")
-    what = what.replace("`", "")
-    return f"{where.rstrip('`')}: {what[0].lower()}{what[1:]}" if where else what

@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 
-from nodeproof.checks.extras import install_command, missing
-from nodeproof.checks.faults import PROCESS_FAULTS, Injection
+from nodeproof.checks.injection import PROCESS_FAULTS, Injection
 from nodeproof.checks.spec import Check
 from nodeproof.errors import InputError
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Finding, Result, Status, target_name
 from nodeproof.runner.options import Options, deadline_of, selected_checks, settings_of
+from nodeproof.support.extras import install_command, missing
 
 
 @dataclass(kw_only=True, eq=False)

@@ -15,17 +15,17 @@ import msgspec
 from nodeproof.checks.spec import Stage
 from nodeproof.errors import InputError
 from nodeproof.judge.node import is_slow, judge, with_findings
-from nodeproof.probes.nvml import replay_path
+from nodeproof.probes.nvidia.nvml import replay_path
+from nodeproof.processes.pool import Child, Job, Pool
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.evidence import Evidence
 from nodeproof.records.health import Telemetry
 from nodeproof.records.results import COMPLETED, Finding, Measurement, Result
 from nodeproof.records.run import Run, file_stem, save_run
 from nodeproof.records.versioned import save_versioned
-from nodeproof.runner.assignment import Assignment, take_in
+from nodeproof.runner.execute import Assignment, take_in
 from nodeproof.runner.options import Options, selected_checks, validate
 from nodeproof.runner.plan import Task, plan
-from nodeproof.runner.pool import Child, Job, Pool
 from nodeproof.runner.survey import survey
 
 _MAX_EVIDENCE_FILES = 32
@@ -127,7 +127,7 @@ class _Supervisor:
     def _start_sampler(self, index: int) -> None:
         series = Telemetry(gpu=index)
         self.run.telemetry.append(series)
-        function, argument = "nodeproof.runner.worker:sample_telemetry", (index, self.origin)
+        function, argument = "nodeproof.runner.survey_jobs:sample_telemetry", (index, self.origin)
         self.pool.start(
             Job(function=function, argument=argument, deadline=None, on_message=lambda _, r: series.append(r))
         )

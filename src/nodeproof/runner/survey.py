@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from nodeproof.probes.host import describe_host
-from nodeproof.probes.nvml import Recording, load_recording, replay_path
+from nodeproof.probes.nvidia.nvml import Recording, load_recording, replay_path
+from nodeproof.processes.pool import Child, Job, Pool
 from nodeproof.records.health import GpuHealth, InfinibandPort, Snapshot
 from nodeproof.records.inventory import SURVEY_INTERRUPTED, Gpu, Inventory
-from nodeproof.runner.pool import Child, Job, Pool
 
 SURVEY_DEADLINE = 20.0
 _NO_DRIVER = {9, 12}  # NVML's codes for a driver that is not loaded, and for no library at all
@@ -57,7 +57,7 @@ def survey(pool: Pool, cancelled: Callable[[], bool] = lambda: False, deadline: 
             found.recording.answers.update(content)
 
     def start(function: str, argument: object = None) -> Child:
-        name = f"nodeproof.runner.worker:{function}"
+        name = f"nodeproof.runner.survey_jobs:{function}"
         return pool.start(Job(function=name, argument=argument, deadline=deadline, on_message=receive))
 
     driver, host = start("survey_driver"), start("survey_host")

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from nodeproof.catalog.dotted import Dotted
-from nodeproof.files import MIB
 from nodeproof.stack.model import Containers
 from nodeproof.stack.targets import Target
+from nodeproof.support.files import MIB
 
 ELF_MAGIC = b"\x7fELF"
 FATBIN_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
 from nodeproof.records.run import Run, load_run
 from nodeproof.stack.machines import Machine, machines_of
+from nodeproof.support.files import MIB, read_text
 
 
 @dataclass

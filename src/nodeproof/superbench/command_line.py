@@ -173,8 +173,8 @@ def _list_parameters(flags: Flags) -> None:
 
 
 def _node_info(flags: Flags) -> None:
-    from nodeproof.files import write_atomically
     from nodeproof.superbench.node_info import system_info
+    from nodeproof.support.files import write_atomically
 
     info = system_info()
     write_atomically(flags.output_dir / "sys_info.json", json.dumps(info).encode())
@@ -182,9 +182,9 @@ def _node_info(flags: Flags) -> None:
 
 
 def _exec(flags: Flags) -> int:
-    from nodeproof.superbench.config import load_config
-    from nodeproof.superbench.executor import execute
-    from nodeproof.superbench.preview import preview
+    from nodeproof.superbench.config.load import load_config
+    from nodeproof.superbench.local.executor import execute
+    from nodeproof.superbench.local.preview import preview
 
     config = load_config(flags.config_file, flags.config_override)
     if flags.dry_run:
@@ -195,10 +195,10 @@ def _exec(flags: Flags) -> int:
 
 
 def _run(flags: Flags) -> int:
-    from nodeproof.superbench.config import load_config
-    from nodeproof.superbench.coordinator import run
-    from nodeproof.superbench.hosts import until_cancelled
-    from nodeproof.superbench.preview import preview
+    from nodeproof.superbench.config.load import load_config
+    from nodeproof.superbench.local.preview import preview
+    from nodeproof.superbench.remote.coordinator import run
+    from nodeproof.superbench.remote.hosts import until_cancelled
 
     config = load_config(flags.config_file, flags.config_override)
     launcher = _launcher(flags, "localhost" if flags.dry_run else None)
@@ -211,8 +211,8 @@ def _run(flags: Flags) -> int:
 
 
 def _deploy(flags: Flags) -> int:
-    from nodeproof.superbench.deploy import deploy
-    from nodeproof.superbench.hosts import until_cancelled
+    from nodeproof.superbench.remote.deploy import deploy
+    from nodeproof.superbench.remote.hosts import until_cancelled
 
     launcher = _launcher(flags)
     log_to(flags.output_dir / "sb-run.log")
@@ -221,7 +221,7 @@ def _deploy(flags: Flags) -> int:
 
 
 def _launcher(flags: Flags, default: str | None = None) -> Any:
-    from nodeproof.superbench.hosts import launcher_for
+    from nodeproof.superbench.remote.hosts import launcher_for
 
     listed = flags.host_list or default
     return launcher_for(flags.host_file, listed, flags.host_username, flags.host_password, flags.private_key)

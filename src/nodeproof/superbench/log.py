@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from nodeproof.files import unwritable
-from nodeproof.report.text import printable
+from nodeproof.support.files import unwritable
+from nodeproof.support.text import printable
 
 log = logging.getLogger("nodeproof.sb")
 bench_log = log.getChild("bench")  # what the benchmarks themselves say

@@ -7,12 +7,12 @@ import msgspec
 from safetensors.torch import save
 from torch import Tensor
 
-from nodeproof.checks.engine.bert.packing import Place
-from nodeproof.checks.engine.bert.shape import Shape
-from nodeproof.checks.engine.bert.trainer import Trainer
 from nodeproof.errors import InputError
-from nodeproof.files import write_atomically
+from nodeproof.support.files import write_atomically
 from nodeproof.train.pretrained import open_tensors
+from nodeproof.workloads.bert.packing import Place
+from nodeproof.workloads.bert.shape import Shape
+from nodeproof.workloads.bert.trainer import Trainer
 
 _FORMAT = "1"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nodeproof.checks.engine.bert.examples import BLOCK, Example, Source, synthetic
-from nodeproof.checks.engine.bert.shape import SIZES, Shape, Size
 from nodeproof.errors import InputError
 from nodeproof.train.job import Job
 from nodeproof.train.vocabulary import FILE_NAME, read_vocabulary
+from nodeproof.workloads.bert.examples import BLOCK, Example, Source, synthetic
+from nodeproof.workloads.bert.shape import SIZES, Shape, Size
 
 _TINY_VOCABULARY = 8192
 _UNSEEN_BLOCK = 1 << 60  # synthetic blocks from here on are never trained on

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeproof.checks.engine.bert.shape import Precision, Size
 from nodeproof.records.results import Verdict
+from nodeproof.workloads.bert.shape import Precision, Size
 
 CHECKPOINT = "checkpoint.safetensors"
 

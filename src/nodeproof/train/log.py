@@ -6,10 +6,10 @@ from pathlib import Path
 
 from mlperf_logging.mllog.mllog import MLLogger
 
-from nodeproof.checks.engine.bert.recipe import Recipe
-from nodeproof.files import unwritable
 from nodeproof.ingest.mlperf import NOTICE_KEY, RANKS_KEY
+from nodeproof.support.files import unwritable
 from nodeproof.train.job import Job, Outcome
+from nodeproof.workloads.bert.recipe import Recipe
 
 
 def notice_for(job: Job) -> str:

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Meta
 from safetensors import SafetensorError, safe_open
 
-from nodeproof.checks.engine.bert.shape import Shape
-from nodeproof.checks.engine.bert.weights import Weights
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
+from nodeproof.support.files import MIB, read_text
 from nodeproof.train.vocabulary import FILE_NAME
+from nodeproof.workloads.bert.shape import Shape
+from nodeproof.workloads.bert.weights import Weights
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _HEADS = ("cls.", "bert.pooler.")

@@ -19,9 +19,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from nodeproof.checks.engine.device import Device, open_cuda
-from nodeproof.checks.spec import CannotTest
-from nodeproof.errors import InputError
+from nodeproof.device.device import Device, open_cuda
+from nodeproof.errors import CannotTest, InputError
 
 T = TypeVar("T")
 # Within it, a signal sets the event instead of ending the process.

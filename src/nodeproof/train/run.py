@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from nodeproof.checks.engine.bert import fitting
-from nodeproof.checks.engine.bert.examples import Example
-from nodeproof.checks.engine.bert.packing import Lane, Place, batches_of
-from nodeproof.checks.engine.bert.recipe import LEARNING_RATES, Recipe
-from nodeproof.checks.engine.bert.shape import PACK_SEQUENCES, PACK_TOKENS
-from nodeproof.checks.engine.bert.trainer import Step, Trainer
-from nodeproof.checks.engine.bert.weights import Weights
 from nodeproof.errors import InputError
 from nodeproof.train.inputs import choose_shape, open_data, prepare_files
 from nodeproof.train.job import CHECKPOINT, Job, Outcome
 from nodeproof.train.log import Log, notice_for, open_log
 from nodeproof.train.ranks import Interruptible, Team
+from nodeproof.workloads.bert import fitting
+from nodeproof.workloads.bert.examples import Example
+from nodeproof.workloads.bert.packing import Lane, Place, batches_of
+from nodeproof.workloads.bert.recipe import LEARNING_RATES, Recipe
+from nodeproof.workloads.bert.shape import PACK_SEQUENCES, PACK_TOKENS
+from nodeproof.workloads.bert.trainer import Step, Trainer
+from nodeproof.workloads.bert.weights import Weights
 
 if TYPE_CHECKING:
     from nodeproof.train.checkpoint import Setting

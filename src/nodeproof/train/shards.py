@@ -10,10 +10,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nodeproof.checks.engine.bert.examples import BLOCK, Example
-from nodeproof.checks.engine.bert.shape import MAX_LENGTH
 from nodeproof.errors import InputError
-from nodeproof.files import MIB
+from nodeproof.support.files import MIB
+from nodeproof.workloads.bert.examples import BLOCK, Example
+from nodeproof.workloads.bert.shape import MAX_LENGTH
 
 _SEQUENCES = ("input_ids", "segment_ids", "masked_lm_positions", "masked_lm_ids")
 _NEXT, _PRESENT = "next_sentence_labels", "input_mask"

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodeproof.checks.engine.bert.examples import Example, Integers, Vocabulary, masked_example
-from nodeproof.checks.engine.bert.shape import MAX_LENGTH
 from nodeproof.errors import InputError
-from nodeproof.files import GIB, MIB, open_text, read_lines, unwritable
+from nodeproof.support.files import GIB, MIB, open_text, read_lines, unwritable
 from nodeproof.train.shards import write_shard
 from nodeproof.train.vocabulary import FILE_NAME, learn_vocabulary, tokeniser
+from nodeproof.workloads.bert.examples import Example, Integers, Vocabulary, masked_example
+from nodeproof.workloads.bert.shape import MAX_LENGTH
 
 EVAL_FOLDER = "eval"
 _PASSAGE_CHARACTERS = 16_000

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_lines
+from nodeproof.support.files import MIB, read_lines
 
 FILE_NAME = "vocab.txt"
 _NEEDED = ("[UNK]", "[CLS]", "[SEP]", "[MASK]")

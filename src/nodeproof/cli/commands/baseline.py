@@ -9,8 +9,7 @@ from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.judge.fleet.baseline import learn_baseline
 from nodeproof.records.baseline import save_baseline
 from nodeproof.records.results import verdict_of
-from nodeproof.report.summary import counted
-from nodeproof.report.text import printable
+from nodeproof.support.text import counted, printable
 
 
 def command(

@@ -5,8 +5,9 @@ from nodeproof.cli import check_options as flags
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
 from nodeproof.records.baseline import load_baseline
-from nodeproof.report.progress import Progress
-from nodeproof.report.terminal import open_console, print_run
+from nodeproof.report.terminal.console import open_console
+from nodeproof.report.terminal.progress import Progress
+from nodeproof.report.terminal.run import print_run
 from nodeproof.runner.supervisor import Observer, run_node, run_path
 
 

@@ -5,9 +5,9 @@ import typer
 
 from nodeproof.cli.fleet_input import AllFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.ingest.fleet import load_series
+from nodeproof.ingest.results import load_series
 from nodeproof.judge.fleet.compare import compare
-from nodeproof.report.fleet_text import show_comparison
+from nodeproof.report.terminal.fleet import show_comparison
 
 _PATHS = "Files or folders of results, oldest first; or one folder that holds several runs of its nodes."
 

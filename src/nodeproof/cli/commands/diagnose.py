@@ -1,6 +1,6 @@
 from nodeproof.cli.fleet_input import AllFlag, BaselineOption, GpuOption, ResultPaths, assess
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.report.fleet_text import show_diagnosis
+from nodeproof.report.terminal.fleet import show_diagnosis
 
 
 def command(

@@ -12,24 +12,24 @@ from nodeproof.cli import check_options as flags
 from nodeproof.cli.fleet_input import AllFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
-from nodeproof.files import write_atomically
-from nodeproof.fleet.connections import Reach
+from nodeproof.fleet.agent.connections import Reach
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
-from nodeproof.fleet.gridengine import GridEngineLauncher
-from nodeproof.fleet.hosts import find_hosts
-from nodeproof.fleet.launcher import Launcher
-from nodeproof.fleet.links import LINK_TESTS
-from nodeproof.fleet.ray_cluster import ray_launcher
-from nodeproof.fleet.slurm import slurm_launcher
-from nodeproof.fleet.ssh import SshLauncher
+from nodeproof.fleet.hosts.parse import find_hosts
+from nodeproof.fleet.launchers.base import Launcher
+from nodeproof.fleet.launchers.gridengine import GridEngineLauncher
+from nodeproof.fleet.launchers.ray_cluster import ray_launcher
+from nodeproof.fleet.launchers.slurm import slurm_launcher
+from nodeproof.fleet.launchers.ssh import SshLauncher
+from nodeproof.fleet.links.measure import LINK_TESTS
 from nodeproof.fleet.store import FleetPlan, Scan, Store
 from nodeproof.records.baseline import load_baseline
 from nodeproof.records.versioned import save_versioned
-from nodeproof.report import page
-from nodeproof.report.fleet_progress import FleetProgress, link_lines
-from nodeproof.report.fleet_text import show_diagnosis
-from nodeproof.report.text import printable
+from nodeproof.report.html import page
+from nodeproof.report.terminal.fleet import show_diagnosis
+from nodeproof.report.terminal.fleet_progress import FleetProgress, link_lines
 from nodeproof.runner.options import parse_duration
+from nodeproof.support.files import write_atomically
+from nodeproof.support.text import printable
 
 _SCANS: tuple[Scan, ...] = get_args(Scan)
 

@@ -5,12 +5,12 @@ import msgspec
 import typer
 
 from nodeproof.cli.output import JsonFlag, print_json
-from nodeproof.files import write_atomically
-from nodeproof.probes.nvml import anonymous, replay_path
-from nodeproof.report.inventory import print_inventory
-from nodeproof.report.terminal import open_console
-from nodeproof.runner.pool import Pool
+from nodeproof.probes.nvidia.nvml import anonymous, replay_path
+from nodeproof.processes.pool import Pool
+from nodeproof.report.terminal.console import open_console
+from nodeproof.report.terminal.inventory import print_inventory
 from nodeproof.runner.survey import survey
+from nodeproof.support.files import write_atomically
 
 
 def command(

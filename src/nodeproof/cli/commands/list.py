@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.checks.registry import all_checks
+from nodeproof.cli.listing import listing, print_listing, reference_page
 from nodeproof.cli.output import JsonFlag, print_json
-from nodeproof.report.listing import listing, print_listing, reference_page
-from nodeproof.report.terminal import open_console
+from nodeproof.report.terminal.console import open_console
+from nodeproof.suite.registry import all_checks
 
 
 def command(

@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.checks.replayable import parameters_of
 from nodeproof.cli.check_options import DeviceFlag, cancelled_by_signals
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
 from nodeproof.records.evidence import load_evidence
-from nodeproof.report.terminal import open_console, print_verdict
-from nodeproof.report.text import printable
-from nodeproof.runner.proofs import run_replay
+from nodeproof.report.terminal.console import open_console, print_verdict
+from nodeproof.runner.selftest import run_replay
+from nodeproof.support.text import printable
+from nodeproof.verify.replay_parameters import parameters_of
 
 
 def command(

@@ -8,12 +8,12 @@ from nodeproof.cli.fleet_input import BaselineOption, GpuOption, ResultPaths, as
 from nodeproof.cli.mlperf_report import report_logs
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
-from nodeproof.files import write_atomically
 from nodeproof.ingest.mlperf import find_logs
-from nodeproof.report import page
-from nodeproof.report.fleet_text import show_headline
 from nodeproof.report.formats import FORMATS, default_path, renderer_for
-from nodeproof.report.text import printable
+from nodeproof.report.html import page
+from nodeproof.report.terminal.fleet import show_headline
+from nodeproof.support.files import write_atomically
+from nodeproof.support.text import printable
 
 _OUT = "Its ending gives the format. Repeat for several. With -, standard output. Default: report.html."
 

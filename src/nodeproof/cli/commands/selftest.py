@@ -6,9 +6,9 @@ from rich.table import Table
 
 from nodeproof.cli.check_options import DeviceFlag, cancelled_by_signals
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.records.proof import SelfTest
-from nodeproof.report.terminal import open_console, print_table, print_verdict
-from nodeproof.runner.proofs import run_selftest
+from nodeproof.records.selftest import SelfTest
+from nodeproof.report.terminal.console import open_console, print_table, print_verdict
+from nodeproof.runner.selftest import run_selftest
 
 
 def command(

@@ -10,11 +10,11 @@ from nodeproof.catalog.dotted import Dotted
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
 from nodeproof.records.results import Verdict
-from nodeproof.report.stack import StackReport, stack_document, stack_text
 from nodeproof.stack.answer import answer, supported
 from nodeproof.stack.machines import Card, Machine, machines_of, parse_driver, parse_gpu
-from nodeproof.stack.read import read_stack
+from nodeproof.stack.read.detect import read_stack
 from nodeproof.stack.read.source import Choices
+from nodeproof.stack.report import StackReport, stack_document, stack_text
 
 _AS_VERDICT: dict[str, Verdict] = {"runs": "pass", "fails": "fail", "unknown": "incomplete"}
 Several = list[str] | None

@@ -8,15 +8,14 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from nodeproof.checks.engine.bert.shape import PACK_SEQUENCES, Precision, Size
-from nodeproof.checks.extras import install_command, missing
-from nodeproof.checks.spec import CannotTest
 from nodeproof.cli.check_options import cancelled_by_signals, default_folder
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.errors import InputError, unknown_name
-from nodeproof.report.text import printable
-from nodeproof.report.training import outcome_text
+from nodeproof.errors import CannotTest, InputError, unknown_name
+from nodeproof.support.extras import install_command, missing
+from nodeproof.support.text import printable
 from nodeproof.train.job import CHECKPOINT, Job
+from nodeproof.train.report import outcome_text
+from nodeproof.workloads.bert.shape import PACK_SEQUENCES, Precision, Size
 
 command = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a real model, and time it.")
 

@@ -4,11 +4,11 @@ from typing import Annotated
 import typer
 
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.judge.kernel_log import judge_events
-from nodeproof.probes.kernel_log import read_saved
+from nodeproof.ingest.kernel_log import read_saved
+from nodeproof.judge.rules.kernel_log import judge_events
 from nodeproof.records.results import verdict_of
-from nodeproof.report.summary import counted
-from nodeproof.report.terminal import open_console, print_findings, print_verdict
+from nodeproof.report.terminal.console import open_console, print_findings, print_verdict
+from nodeproof.support.text import counted
 
 
 def command(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nodeproof.errors import InputError
+from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.blocks import Block, blocks_of
 from nodeproof.judge.fleet.bounds import bounds_for
 from nodeproof.judge.fleet.configuration import differences, usual_configuration
@@ -16,7 +17,6 @@ from nodeproof.records.baseline import Baseline, BaselineGroup, Bound
 from nodeproof.records.results import Finding
 from nodeproof.records.run import Run
 from nodeproof.records.table import FleetTable, Indices
-from nodeproof.records.tabulate import table_of
 
 _OWN_FIGURE = 0.01  # a part that differs from its siblings by this much on every node gets a figure of its own
 

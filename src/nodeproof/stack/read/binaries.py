@@ -12,11 +12,11 @@ from pathlib import Path
 
 from nodeproof.catalog.cuda import cuda_for_ptx, cuda_tables
 from nodeproof.errors import InputError
-from nodeproof.files import GIB, MIB
 from nodeproof.stack.fatbin import DamagedBinary, Scan, scan_binary
 from nodeproof.stack.model import Code, Origin, Package, Problem, Stack
 from nodeproof.stack.read.pip import installed_package
 from nodeproof.stack.versions import parse_version
+from nodeproof.support.files import GIB, MIB
 
 SIZE_LIMIT = 8 * GIB  # of a binary, or of a wheel's binaries once unpacked
 RATIO_LIMIT = 100  # real libraries shrink to a half or a fifth

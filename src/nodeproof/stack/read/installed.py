@@ -5,11 +5,11 @@ from pathlib import Path
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
 from nodeproof.stack.model import Origin, Stack
 from nodeproof.stack.read.binaries import code_of, scan_file, with_torch_version
 from nodeproof.stack.read.conda import PACKAGE_FILE, add_package_file
 from nodeproof.stack.read.pip import installed_package
+from nodeproof.support.files import MIB, read_text
 
 
 def site_folders(folder: Path) -> list[Path]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
 from nodeproof.stack.model import Origin
+from nodeproof.support.files import MIB, read_text
 
 TEXT_LIMIT = 16 * MIB
 LINE_LIMIT = 100_000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nodeproof.files import write_atomically
 from nodeproof.superbench.analysis.criteria import Criteria
 from nodeproof.superbench.analysis.data import Floats, Results
 from nodeproof.superbench.analysis.rules import DiagnosisRule, SummaryRule
+from nodeproof.support.files import write_atomically
 
 
 def generate_baseline(

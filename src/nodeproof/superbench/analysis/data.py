@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
-from nodeproof.files import MIB, read_text
-from nodeproof.ingest.superbench import read_summary
+from nodeproof.ingest.superbench.summary import read_summary
 from nodeproof.superbench.analysis.rules import Rule, SummaryRule, compiled
 from nodeproof.superbench.log import log
+from nodeproof.support.files import MIB, read_text
 
 Floats = NDArray[np.float64]
 _MAX_NAMED = 20  # nodes, for each kind of warning

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nodeproof.files import replacing
 from nodeproof.superbench.analysis import pages, workbook
 from nodeproof.superbench.analysis.data import Floats, rounded
 from nodeproof.superbench.analysis.diagnosis import Diagnosis
+from nodeproof.support.files import replacing
 
 _ABSENT = "N/A"
 _JSON_NAMES = {

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from nodeproof.files import replacing
-from nodeproof.report.text import printable
 from nodeproof.superbench.analysis import workbook
 from nodeproof.superbench.analysis.data import Results
+from nodeproof.support.files import replacing
+from nodeproof.support.text import printable
 
 SUFFIXES = {"excel": "xlsx", "json": "json", "jsonl": "jsonl", "md": "md", "html": "html"}
 # Only what would end a cell, or start a tag or a link: SuperBench's own text, such as x<-0.05, stays as it is.

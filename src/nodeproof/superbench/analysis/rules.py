@@ -11,7 +11,7 @@ import numpy as np
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.analysis.criteria import Criteria
-from nodeproof.superbench.document import Document, mapping, names, read_document
+from nodeproof.superbench.config.document import Document, mapping, names, read_document
 
 _FUNCTIONS = ("variance", "value", "failure_check", "multi_rules")
 _KEYS = ("categories", "metrics", "function", "criteria", "store", "statistics", "aggregate")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nodeproof.files import replacing
 from nodeproof.superbench.analysis import pages, workbook
 from nodeproof.superbench.analysis.data import Floats, Results, rounded
 from nodeproof.superbench.analysis.rules import SummaryRule
+from nodeproof.support.files import replacing
 
 Summary = dict[str, list[tuple[str, str, float | str]]]  # metric, statistic and value, by category
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
-from nodeproof.report.text import printable
+from nodeproof.support.text import printable
 
 MAX_COLUMNS = 16_384
 PERCENT, RED = 1, 2  # styles, which add up

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from nodeproof.errors import unknown_name
 from nodeproof.superbench.benchmarks import collectives, copies, disk, fabric, gpu, host, libraries, models, products
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Failure, Values
-from nodeproof.superbench.config import Entry
+from nodeproof.superbench.benchmarks.spec import Benchmark, Values
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.config.load import Entry
 
 _AMD = "It needs AMD's ROCm, which nodeproof does not drive."
 _DIRECTX = "It needs Windows and DirectX."

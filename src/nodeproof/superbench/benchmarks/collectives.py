@@ -4,7 +4,6 @@ import re
 import statistics
 from typing import TYPE_CHECKING
 
-from nodeproof.checks.network.collectives import Collective, bus_factor
 from nodeproof.superbench.benchmarks.products import sides, steps
 from nodeproof.superbench.benchmarks.spec import (
     DISTRIBUTED,
@@ -14,9 +13,10 @@ from nodeproof.superbench.benchmarks.spec import (
     count,
     several,
 )
+from nodeproof.workloads.collectives.settings import Collective, bus_factor
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _OPERATIONS: dict[str, Collective] = {
     "allreduce": "all_reduce", "allgather": "all_gather", "broadcast": "broadcast", "reduce": "reduce",

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from nodeproof.checks.gpu.copy_routes import Copy, Route
-from nodeproof.files import MIB
+from nodeproof.device.shapes import Copy, Route
 from nodeproof.superbench.benchmarks.gpu import loops
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Failure, Parameter, Values, count, several
+from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.support.files import MIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _BANDWIDTH_TEST_BYTES = 32_000_000
 _SHMOO_BYTES = (MIB, 4 * MIB, 16 * MIB, 32 * MIB, 64 * MIB)

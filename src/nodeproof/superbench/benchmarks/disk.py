@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodeproof.files import GIB
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Failure, Parameter, Values, count
+from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.support.files import GIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _TESTS = {
     "seq_read": "read", "seq_write": "write", "seq_readwrite": "rw",

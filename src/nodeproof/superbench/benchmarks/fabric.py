@@ -13,16 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodeproof.files import MIB, read_text
-from nodeproof.fleet.hosts import load_hosts
-from nodeproof.fleet.perftest import Row, parse_perftest
-from nodeproof.fleet.tcp import listen_on
+from nodeproof.fleet.hosts.parse import load_hosts
+from nodeproof.fleet.links.tcp import listen_on
+from nodeproof.ingest.perftest import Row, parse_perftest
 from nodeproof.probes import infiniband
-from nodeproof.superbench import patterns
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Failure, Parameter, Values, count, several
+from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.config import patterns
+from nodeproof.support.files import MIB, read_text
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _HOSTFILE = "/root/hostfile"  # SuperBench's default, which its containers fill with the run's hosts
 _FIRST_PORT, _PORTS = 20000, 10000

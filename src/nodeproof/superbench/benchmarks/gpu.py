@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from nodeproof.catalog.gpus import find_model
-from nodeproof.files import GIB
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
+from nodeproof.support.files import GIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 ALWAYS_CHECKED = Parameter("check_data", False, "Accepted: the data is always checked.")
 

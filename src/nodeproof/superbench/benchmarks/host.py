@@ -8,12 +8,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nodeproof.files import MIB, read_text
 from nodeproof.superbench.benchmarks.gpu import ALWAYS_CHECKED
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Failure, Parameter, Values, count, several
+from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.support.files import MIB, read_text
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _CORES = tuple(socket + core for socket in (0, 44, 88, 132) for core in (0, 8, 16, 24, 32, 38))
 _STREAM_ELEMENTS = {"other": 120_000_000, "neo2": 120_000_000, "zen3": 400_000_000, "zen4": 800_000_000}

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import yaml
 
-from nodeproof.checks.gpu.convolution import Convolution
-from nodeproof.checks.gpu.gemm_shapes import Product
+from nodeproof.device.shapes import Convolution, Product
 from nodeproof.errors import unknown_name
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 Call = dict[str, Any]  # as config_json_str gives it
 

@@ -1,7 +1,8 @@
 """`benchmark list-parameters`, and the table in the docs: python -m nodeproof.superbench.benchmarks.listing"""
 
 from nodeproof.superbench.benchmarks import BENCHMARKS
-from nodeproof.superbench.benchmarks.spec import Benchmark, Code, Parameter
+from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter
+from nodeproof.superbench.codes import Code
 
 
 def describe(benchmark: Benchmark) -> str:

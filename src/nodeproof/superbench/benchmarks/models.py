@@ -6,24 +6,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from nodeproof.checks.workloads.models.table import MODELS
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Result
 from nodeproof.superbench.benchmarks.collectives import PERCENTILES
 from nodeproof.superbench.benchmarks.products import steps
-from nodeproof.superbench.benchmarks.spec import (
-    DISTRIBUTED,
-    Benchmark,
-    Code,
-    Failure,
-    Parameter,
-    Values,
-    count,
-    several,
-)
+from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.workloads.models.table import MODELS
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 _NOT_IN_SUPERBENCH = ("convnext", "efficientnet", "maxvit", "mobilenet_v3", "regnet", "resnext101_64", "swin", "vit")
 _NAMES = tuple(name for name in MODELS if not name.startswith(_NOT_IN_SUPERBENCH))

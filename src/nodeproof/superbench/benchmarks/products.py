@@ -5,19 +5,11 @@ import math
 import re
 from typing import TYPE_CHECKING
 
-from nodeproof.superbench.benchmarks.spec import (
-    DISTRIBUTED,
-    Benchmark,
-    Code,
-    Failure,
-    Parameter,
-    Values,
-    count,
-    several,
-)
+from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
+from nodeproof.superbench.codes import Code, Failure
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 MAX_SHAPES = 100_000
 # SuperBench starts a process for each product, so the GPU has rested. Straight after another, FP8 is 5% slower.

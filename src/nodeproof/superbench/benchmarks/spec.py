@@ -4,41 +4,16 @@ import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from nodeproof.errors import unknown_name
+from nodeproof.superbench.codes import Code, Failure
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.session import Session
+    from nodeproof.superbench.benchmarks.context import Session
 
 Values = SimpleNamespace  # a benchmark's parameters by name
-
-
-class Code(IntEnum):
-    """Those of SuperBench's return codes that occur here."""
-
-    SUCCESS = 0
-    BAD_ARGUMENT = 1
-    BAD_RESULT = 3
-    EXCEPTION = 4
-    NO_PRECISION = 10
-    DISTRIBUTED_SETUP = 13
-    MODEL = 18
-    PROGRAM_MISSING = 31
-    EXECUTION = 32
-    PARSING = 33
-    UNSUPPORTED = 34
-    NO_DEVICE = 35
-    MPI_START = 36
-    TIMEOUT = 124
-
-
-class Failure(Exception):
-    def __init__(self, code: Code, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 @dataclass(frozen=True)

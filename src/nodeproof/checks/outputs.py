@@ -1,0 +1,123 @@
+"""Outputs that are poisoned before a timed batch, and compared bit for bit after it."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.timer import Timing, sample
+from nodeproof.device.device import Device
+from nodeproof.numerics.patterns import differing_bits
+
+POISON = 0x7FFFFFFF  # as 32-bit words: NaN in every float type, and beyond any of our integer products
+BATCH = 4
+_WORDS_IN_A_PAGE = 1024
+_COUNTED_AT_ONCE = 1 << 24  # torch widens each flag to 8 bytes to count it
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def bits_of(tensor: Tensor) -> Tensor:
+    return tensor.view(_INTEGERS[tensor.element_size()])
+
+
+def hexadecimal(bits: int, width: int) -> str:
+    return f"0x{bits % (1 << 8 * width):0{2 * width}x}"
+
+
+def poison(tensor: Tensor) -> None:
+    tensor.view(torch.int32).fill_(POISON)
+
+
+@dataclass(frozen=True)
+class Difference:
+    index: int  # of the first element that differs, in the flattened output
+    expected: int
+    actual: int
+    width: int
+    count: int
+
+    def __str__(self) -> str:
+        expected, actual = hexadecimal(self.expected, self.width), hexadecimal(self.actual, self.width)
+        bits = differing_bits(int(expected, 16), int(actual, 16))
+        flipped = f" (bit {bits[0]})" if len(bits) == 1 else ""
+        more = f", and {self.count - 1:,} more words differ" if self.count > 1 else ""
+        return f"byte {self.index * self.width} holds {actual} in place of {expected}{flipped}{more}"
+
+
+def difference(actual: Tensor, expected: Tensor) -> Difference | None:
+    # Wide words compare fastest, where the rows are made of whole ones.
+    whole = all(each.shape[-1] * each.element_size() % 8 == 0 for each in (actual, expected))
+    words = partial(Tensor.view, dtype=torch.int64) if whole else bits_of
+    if torch.equal(words(actual), words(expected)):
+        return None
+    found, wanted = bits_of(actual), bits_of(expected)
+    unequal = (found != wanted).reshape(-1)
+    index = int(unequal.view(torch.uint8).argmax())
+    place = torch.unravel_index(torch.tensor(index), found.shape)
+    count = sum(int(part.count_nonzero()) for part in unequal.split(_COUNTED_AT_ONCE))
+    return Difference(index, int(wanted[place]), int(found[place]), actual.element_size(), count)
+
+
+class Outputs:
+    """Each call of a batch writes an output of its own, so that every timed call is verified."""
+
+    def __init__(self, expected: Tensor, write: Callable[[Tensor], object], saboteur: Saboteur) -> None:
+        self.expected = expected
+        self.tensors = [self._allocate() for _ in range(BATCH)]
+        self.wrong: Difference | None = None
+        turns, self._latest = itertools.cycle(self.tensors), self.tensors[0]
+
+        def write_next() -> None:
+            self._latest = next(turns)
+            write(self._latest)
+
+        self.write = saboteur.wrap(write_next, lambda: self._latest)
+
+    def _allocate(self) -> Tensor:
+        return torch.empty_like(self.expected)
+
+    def poison(self) -> None:
+        for tensor in self.tensors:
+            poison(tensor)
+
+    def verify(self) -> bool:
+        self.wrong = next(
+            filter(None, (difference(tensor.to(self.expected.device), self.expected) for tensor in self.tensors)), None
+        )
+        return self.wrong is None
+
+    def time(self, device: Device, seconds: float, rest: Callable[[], object] = lambda: None) -> Timing:
+        def prepare() -> None:
+            self.poison()
+            if self.expected.is_cuda:  # it may be another GPU than the one that writes and is timed
+                torch.cuda.synchronize(self.expected.device)
+            rest()
+
+        return sample(self.write, self.verify, seconds=seconds, clock=device.clock, prepare=prepare, calls=BATCH)
+
+
+class PinnedOutputs(Outputs):
+    """Outputs in host memory for an `expected` on the GPU, which does the poisoning and the comparing.
+
+    If the CPU did, its caches would hold the lines, and the timed copy would be slower for evicting them.
+    """
+
+    def _allocate(self) -> Tensor:
+        return torch.empty_like(self.expected, device="cpu", pin_memory=True)
+
+    def poison(self) -> None:
+        spoiled = torch.empty_like(self.expected)
+        poison(spoiled)
+        for tensor in self.tensors:
+            tensor.copy_(spoiled)
+            # A link that moves nothing would not have moved the poison either, so the CPU marks every page.
+            tensor.view(torch.int32).view(-1)[::_WORDS_IN_A_PAGE] = POISON
+
+
+def distinct_words(count: int, seed: int, device: torch.device) -> Tensor:
+    """8-byte words that all differ and use every bit, and are the same on any device."""
+    return torch.arange(seed + 1, seed + 1 + count, device=device).mul_(0x5851F42D4C957F2D)

@@ -1,0 +1,163 @@
+"""One rank's view of its group: joining it, and timing an operation in step with the other ranks."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.outputs import BATCH, difference, poison
+from nodeproof.checks.ranks import Rank
+from nodeproof.checks.timer import Timing, sample
+from nodeproof.device.clock import Clock, Operation, wall_clock
+from nodeproof.device.device import Device, open_cuda
+from nodeproof.errors import CannotTest
+
+_PATIENCE = timedelta(minutes=10)  # the check's own deadline comes first
+_MAX_SAMPLES = 200
+_CPU_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Case:
+    """An operation whose exact result is known.
+
+    List what it writes on the way as an output too, or a stale value can hide a kernel that did nothing.
+    """
+
+    call: Callable[[Sequence[Tensor]], object]  # writes one tensor for each of `expected`
+    expected: Sequence[Tensor]
+    initial: Sequence[Tensor | None] = (None,)  # what each holds before the call; None is poison
+    checked: bool = True  # false on a rank whose output is left undefined
+
+
+@dataclass(frozen=True)
+class Group:
+    context: Context
+    device: Device
+    rank: int
+    size: int
+
+    def highest(self, value: float) -> float:
+        """Of all ranks. It also waits for them."""
+        shared = torch.tensor([value], dtype=torch.float64, device=self.device.torch)
+        dist.all_reduce(shared, dist.ReduceOp.MAX)
+        return float(shared.item())
+
+    def scaled(self, side: int) -> int:
+        """A size for this device. CPU ranks only prove the method, so theirs are small."""
+        return side if self.device.is_cuda else min(side, _CPU_SIDE)
+
+    def time(self, name: str, case: Case, seconds: float, calls: int = BATCH) -> Timing:
+        """Batches of `calls` calls, by the device's clock, for about so long."""
+        take = self._sampler(name, case, calls, self.device.clock)
+        pilot = take(1)
+        if not pilot.verified:
+            return pilot
+        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.highest(time.monotonic() - pilot.start)))))
+
+    def time_steps(self, name: str, case: Case, warm_up: int, steps: int) -> Timing:
+        """Single calls by the host's clock, since launching them and waiting for them is part of a step."""
+
+        def finished(operation: Operation, calls: int) -> float:
+            return wall_clock(operation, calls) + wall_clock(self.device.synchronize, 1)
+
+        self.context.step(name)
+        take = self._sampler(name, case, 1, finished)
+        warmed = take(max(warm_up - 2, 0))  # each take begins with an untimed call of its own
+        return take(steps) if warmed.verified else warmed
+
+    def report_steps(self, timing: Timing, part: str | None = None) -> bool:
+        """Send their mean as `step_time`, and say whether all were right."""
+        self.context.measure_timed("step_time", [1000 * statistics.fmean(timing.seconds)], timing, part=part)
+        return timing.verified
+
+    def _sampler(self, name: str, case: Case, calls: int, own_clock: Clock) -> Callable[[int], Timing]:
+        """Each timed call has outputs of its own, and all are verified. A sample is the slowest rank's time."""
+
+        def allocate() -> list[Tensor]:
+            return [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in case.expected]
+
+        batch, spare = [allocate() for _ in range(calls)], cache(allocate)  # only an injected fault calls more often
+        waiting: list[list[Tensor]] = []
+        latest = batch[0]
+
+        def prepare() -> None:
+            waiting[:] = batch
+            for outputs in batch:
+                for output, initial in zip(outputs, case.initial, strict=True):
+                    poison(output) if initial is None else output.copy_(initial)
+            self.highest(0)
+
+        def call() -> None:
+            nonlocal latest
+            latest = waiting.pop() if waiting else spare()
+            case.call(latest)
+
+        def clock(operation: Operation, count: int) -> float:
+            return self.highest(own_clock(operation, count))
+
+        def verify() -> bool:
+            pairs = (pair for outputs in batch for pair in zip(outputs, case.expected, strict=True))
+            wrong = next(filter(None, (difference(*pair) for pair in pairs)), None) if case.checked else None
+            if wrong:
+                self.context.emit("wrong", f"{name}: {wrong}")
+            return not self.highest(wrong is not None)
+
+        def take(samples: int) -> Timing:
+            # A count, never a time: ranks that stopped at different moments would wait for each other for ever.
+            counts = {"calls": calls, "min_samples": samples, "max_samples": samples}
+            return sample(operation, verify, seconds=0, clock=clock, prepare=prepare, **counts)
+
+        operation = self.context.saboteur.wrap(call, lambda: latest[0])
+        return take
+
+
+def join(context: Context, rank: Rank) -> Group:
+    meeting, on_gpu = rank.meeting, bool(context.gpus) and not context.simulated
+    backend = "nccl" if on_gpu else "gloo"
+    torch.set_num_threads(1)
+    if on_gpu and torch.cuda.device_count() > rank.local:
+        torch.cuda.set_device(rank.local)
+    device = open_cuda(rank.local) if on_gpu else Device.cpu()
+    if not dist.is_backend_available(backend):
+        raise CannotTest(f"torch {torch.__version__} was built without {backend}", "torch-unusable")
+    store: Store
+    if meeting.nodes == 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = meeting.interface
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", meeting.interface)
+        store = FileStore(rank.file, rank.total)
+    else:  # NCCL chooses its interfaces as it would for the user's own job
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", meeting.interface)
+        first = rank.number == 0
+        store = TCPStore(
+            meeting.address,
+            meeting.port,
+            is_master=first,
+            timeout=_PATIENCE,
+            wait_for_workers=False,
+            master_listen_fd=meeting.listener if first else None,
+        )
+        store = PrefixStore(meeting.token, store)
+    dist.init_process_group(
+        backend,
+        store=store,
+        rank=rank.number,
+        world_size=rank.total,
+        timeout=_PATIENCE,
+        device_id=device.torch if on_gpu else None,
+    )
+    if rank.number == 0:
+        context.fact("backend", backend)
+        context.fact("ranks", rank.total)
+        return Group(context, device, rank.number, rank.total)
+    quiet = replace(context, emit=lambda kind, content: context.emit(kind, content) if kind == "wrong" else None)
+    return Group(quiet, device, rank.number, rank.total)

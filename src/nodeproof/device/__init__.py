@@ -1,0 +1,1 @@
+"""A GPU, or the CPU in its place, behind one interface."""

@@ -1,0 +1,1 @@
+"""CUDA's libraries: NVRTC, cuBLAS and cuDNN."""

@@ -1,0 +1,101 @@
+"""Open agents on nodes, a bounded number at a time."""
+
+import asyncio
+import contextlib
+import resource
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Self
+
+from nodeproof import __version__
+from nodeproof.fleet.agent.install import ENVIRONMENT, install
+from nodeproof.fleet.agent.session import MISSING, NodeLost, Session
+from nodeproof.fleet.launchers.base import Launcher
+
+_PROBE = (
+    "import sys, importlib.util as u; n = u.find_spec(sys.argv[1]) and __import__(sys.argv[1]); "
+    'v = getattr(n, "__version__", "none"); print("found", v, "in", sys.executable, file=sys.stderr); '
+    "sys.exit(0 if v == sys.argv[2] else 1)"
+)
+# Arguments: the probe, the version, the timeout, and the interpreters to try. A relative one is under the home folder,
+# and the last is the one beside a `nodeproof` on the PATH. It is one line with no "!", for the sake of csh.
+_FIND_AGENT = (
+    'probe=$1 version=$2 timeout=$3; shift 3; for p in "$@" -; do case $p in '
+    '-) p=$(command -v nodeproof) && p=$(dirname "$(readlink -f "$p")")/python || continue;; '
+    '/*) ;; */*) p=$HOME/${p#"~/"};; esac; '
+    'if command -v "$p" >/dev/null && PYTHONSAFEPATH=1 "$p" -c "$probe" nodeproof "$version"; '
+    f'then exec "$p" -P -m nodeproof.fleet.agent.server "$timeout"; fi; done; echo {MISSING}'
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    """How to get at the nodes."""
+
+    fanout: int | None = None  # None: the launcher's own
+    timeout: float = 60.0  # seconds for which a node may be silent
+    python: str | None = None  # the interpreter on the nodes
+    install: bool = False
+
+
+class Connections:
+    """A fleet within the fan-out keeps its agents between tasks. A larger one opens them for each task."""
+
+    def __init__(self, launcher: Launcher, reach: Reach | None = None) -> None:
+        self.launcher, self._reach = launcher, reach or Reach()
+        self.lost: dict[str, NodeLost] = {}
+        self.fanout = max(self._reach.fanout or launcher.fanout, 2)  # a link has two ends
+        self._slots, self._queueing = asyncio.Semaphore(self.fanout), asyncio.Lock()
+        self._sessions: dict[str, Session] = {}
+        self._installed: set[str] = set()
+        with contextlib.suppress(ValueError, OSError):  # each node takes three pipes
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*map(self._close, list(self._sessions)))
+
+    @contextlib.asynccontextmanager
+    async def use(self, *nodes: str) -> AsyncIterator[list[Session]]:
+        """Agents on these nodes, which no one else may be using. A NodeLost is noted in `lost`, and raised."""
+        async with contextlib.AsyncExitStack() as stack:
+            async with self._queueing:  # two tasks must not each hold half of what they need
+                for _ in nodes[: self.fanout]:
+                    await stack.enter_async_context(self._slots)
+            try:
+                for outcome in await asyncio.gather(*map(self._open, nodes), return_exceptions=True):
+                    if isinstance(outcome, BaseException):
+                        raise outcome
+                yield [self._sessions[node] for node in nodes]
+            except NodeLost as loss:
+                self.lost.setdefault(loss.node, loss)
+                raise
+            finally:
+                crowded = len(self.launcher.nodes) > self.fanout
+                await asyncio.gather(*(self._close(node) for node in nodes if crowded or node in self.lost))
+
+    async def _open(self, node: str) -> None:
+        if node in self.lost:
+            raise self.lost[node]
+        if node in self._sessions:
+            return
+        reach = self._reach
+        pythons = [reach.python] if reach.python else self.launcher.pythons(node)
+        try:
+            if reach.install and node not in self._installed:
+                await install(self.launcher, node, pythons, reach.timeout)
+                self._installed.add(node)
+            own = f"{ENVIRONMENT}/bin/python"
+            tried = [own] if reach.install else [*pythons, own]
+            command = ["sh", "-c", _FIND_AGENT, "sh", _PROBE, __version__, str(reach.timeout), *tried]
+            session = self._sessions[node] = Session(node, await self.launcher.start(node, command), reach.timeout)
+        except OSError as error:
+            raise NodeLost(node, "node-unreachable", f"could not be reached: {error.strerror or error}") from error
+        await session.greet()
+
+    async def _close(self, node: str) -> None:
+        if session := self._sessions.get(node):
+            await (session.close(0) if node in self.lost else session.close())
+            self._sessions.pop(node, None)

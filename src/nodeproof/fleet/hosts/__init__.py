@@ -1,0 +1,1 @@
+"""Host lists and Ansible inventories."""

@@ -1,0 +1,123 @@
+"""The variables of an inventory that say how to reach a host, and the files that hold them."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from nodeproof.errors import InputError
+from nodeproof.fleet.hosts.ansible_yaml import Setting, YamlFile
+from nodeproof.fleet.hosts.groups import Variables
+from nodeproof.support.files import MIB, read_text
+
+_FILE_LIMIT = 8 * MIB
+_DATA_ENDINGS = ("", ".yml", ".yaml", ".json")
+_IGNORED_ENDINGS = ("~", ".bak", ".orig", ".swp", ".retry", ".cfg", ".md", ".rst", ".txt", ".pyc")  # in a folder
+VAULT = "$ANSIBLE_VAULT"
+# The variables that are read, and Ansible's other names for them.
+_READ = {
+    "ansible_host": ["ansible_ssh_host"],
+    "ansible_port": ["ansible_ssh_port"],
+    "ansible_user": ["ansible_ssh_user"],
+    "ansible_password": ["ansible_ssh_pass", "ansible_ssh_password"],
+    "ansible_private_key_file": ["ansible_ssh_private_key_file"],
+    **{f"ansible_{name}": [] for name in ("connection", "python_interpreter", "group_priority")},
+    **{f"ansible_ssh_{name}": [] for name in ("args", "common_args", "extra_args")},
+}
+_USUAL_NAMES = {name: usual for usual, others in _READ.items() for name in (usual, *others)}
+
+
+def variables_from(settings: list[Setting], path: Path) -> Variables:
+    found = Variables()
+    for name, value, line in settings:
+        with at_line(path, line):
+            found |= variable(name, value)
+    return found
+
+
+def variable(given: str, value: str) -> Variables:
+    """Under its usual name, or nothing if it is not one that we read."""
+    if (name := _USUAL_NAMES.get(given.lower())) is None:
+        return {}
+    value = value if name == "ansible_password" else value.strip()
+    if name == "ansible_python_interpreter" and re.fullmatch(r"auto\w*|\{\{ *ansible_playbook_python *\}\}", value):
+        value = ""
+    if "{{" in value or value.startswith(VAULT):
+        if name == "ansible_password":  # a key, or a password from the command line, may still open the host
+            return {name: ""}
+        raise InputError(f"{given} holds a template or a vault. Write its value out")
+    if "\0" in value:
+        raise InputError(f"{given} holds a null character")
+    if name == "ansible_port" and value and not (re.fullmatch(r"[0-9]{1,5}", value) and 0 < int(value) < 65536):
+        raise InputError(f"{value[:80]!r} is no port")
+    if name == "ansible_group_priority" and not re.fullmatch(r"(-?[0-9]{1,9})?", value):
+        raise InputError(f"{given} must be a whole number")
+    if name == "ansible_connection":
+        value = value.removeprefix("ansible.builtin.")
+        if value not in ("", "local", "ssh", "smart", "paramiko", "paramiko_ssh"):
+            raise InputError(f"the connection {value!r} is neither ssh nor local")
+    if name.endswith("_args"):
+        split_words(value)
+    return {name: value}
+
+
+def unquoted(name: str, value: str) -> str:
+    """A value under [GROUP:vars]. A password without quotes around it may hold any character."""
+    if quoted := re.fullmatch(r"""('([^']*)'|"([^"\\]*)")\s*(#.*)?""", value):
+        return quoted[2] or quoted[3] or ""
+    usual = _USUAL_NAMES.get(name.lower())
+    if usual is None or (usual == "ansible_password" and not re.fullmatch(r'".*"', value)):
+        return value
+    return value if usual.endswith("_args") and value.startswith("-") else " ".join(split_words(value))
+
+
+def split_words(line: str) -> list[str]:
+    try:
+        return shlex.split(line, comments=True)
+    except ValueError as error:
+        raise InputError(f"cannot be split into words: {str(error).lower()}") from error
+
+
+def files_in(folder: Path) -> list[Path]:
+    try:
+        found = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", folder) from error
+    return [
+        file for file in found if file.is_file() and file.name[0] != "." and not file.name.endswith(_IGNORED_ENDINGS)
+    ]
+
+
+def files_of_variables(folder: Path) -> Callable[[str], Variables]:
+    """What group_vars or host_vars sets for a name. A vault cannot be opened here, and is passed over."""
+    present = {entry.name: entry for entry in folder.glob("*")} if os.path.isdir(folder) else {}  # noqa: PTH112
+
+    @cache
+    def variables_of(name: str) -> Variables:
+        entry, found = next((present[name + end] for end in _DATA_ENDINGS if name + end in present), None), Variables()
+        if entry is not None:
+            for file in (
+                [file for file in files_in(entry) if file.suffix in _DATA_ENDINGS] if entry.is_dir() else [entry]
+            ):
+                if not (text := read_file(file)).startswith(VAULT):
+                    found |= variables_from(YamlFile(text, file).settings(), file)
+        return found
+
+    return variables_of
+
+
+def read_file(path: Path) -> str:
+    """Without what a paste from a ticket or a wiki brings along."""
+    text = read_text(path, _FILE_LIMIT).replace("\ufeff", "").replace("\xa0", " ")
+    return re.sub(r"^(```|//).*", "", text, flags=re.MULTILINE)
+
+
+@contextmanager
+def at_line(path: Path, line: int | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, path, line) from error

@@ -1,0 +1,96 @@
+"""What every way of reaching nodes offers: their names, and a command's input and output on each."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+MAX_LINE = 1 << 20
+_ERROR_TAIL = 4000
+
+
+class Process(Protocol):
+    """A command on a node."""
+
+    async def read_line(self) -> bytes:
+        """The next line of its output, and nothing once that has ended."""
+
+    def write(self, data: bytes) -> None: ...
+
+    async def close(self, patience: float) -> str:
+        """End its input, give it `patience` seconds to leave, and end it. Returns the last of its error output."""
+
+
+class Launcher(ABC):
+    nodes: list[str]
+    fanout = 256  # nodes at once, unless the user says otherwise
+
+    @abstractmethod
+    async def start(self, node: str, command: Sequence[str]) -> Process:
+        """Each word of `command` arrives as one argument, whatever it holds. Raises OSError if it cannot start."""
+
+    def pythons(self, node: str) -> list[str]:
+        """Where to look for nodeproof. Clusters often share a file system, so our own interpreter comes first."""
+        return [sys.executable, "python3"]
+
+    def address(self, node: str) -> str | None:
+        """The node's IP address, where the launcher knows it."""
+        return None
+
+
+class LocalProcess:
+    """A command on this machine: the work itself, or the ssh, srun or qrsh that stands for it."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process, self._errors = process, b""
+        self._reading_errors = asyncio.create_task(self._read_errors())
+
+    @classmethod
+    async def start(cls, command: Sequence[str], environment: Mapping[str, str] | None = None) -> "LocalProcess":
+        pipe = asyncio.subprocess.PIPE
+        # In a session of its own it cannot prompt, and Ctrl-C leaves it alive to carry the order to stop.
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, limit=MAX_LINE, start_new_session=True
+        )
+        return cls(process)
+
+    async def read_line(self) -> bytes:
+        assert self._process.stdout
+        while True:
+            with contextlib.suppress(ValueError):  # no line of ours is that long
+                return await self._process.stdout.readline()
+
+    def write(self, data: bytes) -> None:
+        if self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.write(data)
+
+    async def close(self, patience: float) -> str:
+        assert self._process.stdin
+        self._process.stdin.close()
+        for number, wait in ((0, patience), (signal.SIGTERM, 2.0), (signal.SIGKILL, 2.0)):
+            if self._process.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
+                    os.killpg(self._process.pid, number)
+                    await asyncio.wait_for(self._process.wait(), wait)
+        with contextlib.suppress(TimeoutError):  # ssh's ControlPersist may hold the pipe for ever
+            await asyncio.wait_for(self._reading_errors, 0.5)
+        self._process._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close its pipes
+        return self._errors.decode(errors="replace").strip()
+
+    async def _read_errors(self) -> None:
+        assert self._process.stderr
+        while data := await self._process.stderr.read(1 << 16):
+            self._errors = (self._errors + data)[-_ERROR_TAIL:]
+
+
+def own_environment() -> dict[str, str]:
+    """Ours, in which a Python finds this very nodeproof even if it is not installed."""
+    root = Path(__file__).parents[3]
+    paths = [] if root.name in ("site-packages", "dist-packages") else [str(root)]
+    joined = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
+    return {**os.environ, **({"PYTHONPATH": joined} if joined else {})}

@@ -1,0 +1,40 @@
+"""Nodes through OpenSSH, with the user's own configuration, keys and host-key checking."""
+
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodeproof.errors import InputError
+from nodeproof.fleet.hosts.parse import Host
+from nodeproof.fleet.launchers.base import Launcher, LocalProcess, Process, own_environment
+
+
+class SshLauncher(Launcher):
+    def __init__(self, hosts: Sequence[Host], config: Path | None = None) -> None:
+        self.hosts, self.config = {host.name: host for host in hosts}, config
+        self.nodes = list(self.hosts)
+        if not all(host.local for host in hosts) and shutil.which("ssh") is None:
+            raise InputError("ssh is not on the PATH. Install OpenSSH's client")
+        if config is not None and not config.is_file():
+            raise InputError("is no file", config)
+
+    async def start(self, node: str, command: Sequence[str]) -> Process:
+        if self.hosts[node].local:
+            return await LocalProcess.start(command, own_environment())
+        return await LocalProcess.start(self.ssh_command(node, command))
+
+    def pythons(self, node: str) -> list[str]:
+        chosen = self.hosts[node].python
+        return [*([chosen] if chosen else []), *super().pythons(node)]
+
+    def address(self, node: str) -> str | None:
+        return "127.0.0.1" if all(host.local for host in self.hosts.values()) else None
+
+    def ssh_command(self, node: str, command: Sequence[str]) -> list[str]:
+        host = self.hosts[node]
+        # Nobody can answer a prompt for each of a thousand hosts, and their forwarded ports would collide.
+        words = ["ssh", "-T", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none"]
+        for flag, value in (("-F", self.config), ("-l", host.user), ("-p", host.port), ("-i", host.key_file)):
+            words += [flag, str(value)] if value else []
+        return [*words, *host.ssh_arguments, "--", host.address, "exec " + shlex.join(command)]

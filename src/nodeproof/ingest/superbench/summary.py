@@ -1,0 +1,100 @@
+"""SuperBench's results-summary.jsonl as an array of nodes by metrics, under SuperBench's own names."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nodeproof.errors import InputError
+from nodeproof.ingest.json_stream import Damage, documents, refuse_deep
+from nodeproof.records.table import MAX_NODES, Rows
+
+_NO_VALUE = ("", "n/a", "na", "null", "none", "-")
+
+
+@dataclass(kw_only=True, slots=True)
+class Summary:
+    nodes: list[str]  # in the file's order, repeats included
+    lines: list[int]
+    metrics: list[str]  # in the order in which they first appear
+    values: NDArray[np.float64]  # NaN where a result is absent, null or no number
+    damage: list[Damage]  # lines that were lost, and values that are no numbers
+    integers: set[str]  # metrics that every node wrote without a decimal point
+
+
+class SummaryBuilder:
+    """Takes the objects of one file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.nodes: list[str] = []
+        self.lines: list[int] = []
+        self.damage: list[Damage] = []
+        self._integers: set[str] = set()
+        self._layout: Rows[str] = Rows()
+        self._rows: list[tuple[NDArray[np.int32], NDArray[np.float64]]] = []
+
+    def add(self, line: int, record: dict[str, Any]) -> None:
+        name = record.pop("node", None)
+        if isinstance(name, bool) or not isinstance(name, str | int) or not str(name).strip():
+            refuse_deep([name, record], self.path, line)
+            self.damage.append(Damage(self.path, line, 'has no "node" name'))
+            if len(self.damage) > MAX_NODES:
+                raise self.damage[-1].error()
+            return
+        name = str(name).strip().encode(errors="replace").decode()
+        try:
+            values = np.fromiter(record.values(), np.float64, len(record))
+        except (TypeError, ValueError, OverflowError):
+            refuse_deep(record, self.path, line)
+            values = self._untidy_values(line, name, record)
+        self._integers = {key for key in (self._integers if self.nodes else record) if type(record.get(key)) is int}
+        self.nodes.append(name)
+        self.lines.append(line)
+        self._rows.append((self._layout.positions(list(record)), values))
+        self._layout.check_size(len(self._rows))
+
+    def _untidy_values(self, line: int, name: str, record: dict[str, Any]) -> NDArray[np.float64]:
+        values, unreadable = np.full(len(record), math.nan), []
+        for position, (metric, value) in enumerate(record.items()):
+            try:
+                values[position] = float(value)
+            except (TypeError, ValueError, OverflowError):
+                if str(value).strip().lower() not in _NO_VALUE:
+                    unreadable.append(f"{metric} is {repr(value)[:40]}, not a number")
+        if unreadable:
+            more = f", and {len(unreadable) - 1:,} more values are like it" if len(unreadable) > 1 else ""
+            self.damage.append(Damage(self.path, line, unreadable[0] + more, name))
+        return values
+
+    def finish(self) -> Summary:
+        metrics = [metric.encode(errors="replace").decode() for metric in self._layout.index]
+        values = np.empty((len(self._rows), len(metrics)))
+        while self._rows:  # from the end, to free each row as it is copied
+            positions, row = self._rows.pop()
+            values[len(self._rows)] = math.nan
+            values[len(self._rows), positions] = row
+        return Summary(
+            nodes=self.nodes,
+            lines=self.lines,
+            metrics=metrics,
+            values=values,
+            damage=self.damage,
+            integers=self._integers,
+        )
+
+
+def read_summary(path: Path) -> Summary:
+    """Raises InputError for a file that is empty, of another kind or beyond the limits."""
+    builder = SummaryBuilder(path)
+    for item in documents(path):
+        if isinstance(item, Damage):
+            builder.damage.append(item)
+        else:
+            builder.add(*item)
+    if not builder.nodes:
+        raise builder.damage[0].error() if builder.damage else InputError("is empty", path)
+    return builder.finish()

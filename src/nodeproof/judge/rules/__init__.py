@@ -1,0 +1,1 @@
+"""The rules for one node. Each takes plain records and gives findings."""

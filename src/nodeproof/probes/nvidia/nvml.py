@@ -1,0 +1,164 @@
+"""The one seam to NVML: live, or replayed from a recording. NVML can hang, so only child processes use it."""
+
+import ctypes
+import os
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nodeproof.records.versioned import load_versioned
+from nodeproof.support.files import MIB
+
+REPLAY_VARIABLE = "NODEPROOF_NVML_REPLAY"
+RECORDING_FORMAT = 1
+
+NOT_SUPPORTED = 3
+# Invalid argument, not supported, not found, no such function, no data, vGPU without ECC, version, deprecated.
+_ABSENT = {2, NOT_SUPPORTED, 6, 13, 21, 22, 25, 26}
+_LOST = {15, 16}  # fallen off the bus, reset required
+
+# A GPU's index, or that and the index of one of its MIG slices. None asks the driver itself.
+Target = int | tuple[int, int] | None
+Backend = Callable[[str, Target, tuple[int, ...]], Any]
+
+
+class NvmlError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def absent(self) -> bool:
+        """The GPU or the driver does not have what was asked for."""
+        return self.code in _ABSENT
+
+    @property
+    def lost(self) -> bool:
+        return self.code in _LOST
+
+
+@dataclass(kw_only=True)
+class Recording:
+    """Answers by query. An answer {"error": code, "message": text} is raised, and {"hangs": true} never comes."""
+
+    format: int = RECORDING_FORMAT
+    kind: str = "nvml-recording"
+    answers: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, name: str, target: Target, arguments: tuple[int, ...]) -> Any:
+        answer = self.answers.get(_key(name, target, arguments), {"error": NOT_SUPPORTED})
+        if isinstance(answer, dict) and answer.get("hangs"):
+            threading.Event().wait()
+        if isinstance(answer, dict) and "error" in answer:
+            raise NvmlError(answer["error"], answer.get("message", f"NVML error {answer['error']}"))
+        return answer
+
+
+class Nvml:
+    """Asks by NVML's function names, without the prefix "nvml" or "nvmlDevice", and records the answers."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.recording = Recording()
+        self.errors: dict[str, NvmlError] = {}  # of `optional` queries, other than absence
+
+    def ask(self, name: str, target: Target = None, *arguments: int) -> Any:
+        key = _key(name, target, arguments)
+        try:
+            self.recording.answers[key] = answer = self._backend(name, target, arguments)
+        except NvmlError as error:
+            self.recording.answers[key] = {"error": error.code, "message": str(error)}
+            raise
+        return answer
+
+    def optional(self, name: str, target: Target = None, *arguments: int) -> Any:
+        """The answer, or None if there is none."""
+        try:
+            return self.ask(name, target, *arguments)
+        except NvmlError as error:
+            if not error.absent:
+                self.errors[name] = error
+            return None
+
+
+def replay_path() -> Path | None:
+    return Path(os.environ[REPLAY_VARIABLE]) if os.environ.get(REPLAY_VARIABLE) else None
+
+
+def load_recording(path: Path) -> Recording:
+    return load_versioned(path, Recording, kind="nvml-recording", newest=RECORDING_FORMAT, limit=16 * MIB)
+
+
+def open_nvml() -> Nvml:
+    path = replay_path()
+    nvml = Nvml(_live if path is None else load_recording(path))
+    nvml.ask("Init")
+    return nvml
+
+
+def anonymous(recording: Recording) -> Recording:
+    """The recording with its UUIDs and serial numbers replaced, ready to be shared."""
+    answers = dict(recording.answers)
+    for key, answer in answers.items():
+        number = int("".join(re.findall(r"\d+", key)) or 0)
+        if key.startswith("GetUUID") and isinstance(answer, str):
+            answers[key] = f"{answer[:3]}-{number:08d}-0000-0000-0000-000000000000"
+        elif key.startswith("GetSerial") and isinstance(answer, str):
+            answers[key] = f"{number:013d}"
+    return Recording(answers=answers)
+
+
+def _key(name: str, target: Target, arguments: tuple[int, ...]) -> str:
+    place = [] if target is None else [f"gpu{target}" if isinstance(target, int) else "gpu{}.{}".format(*target)]
+    return " ".join([name, *place, *map(str, arguments)])
+
+
+def _live(name: str, target: Target, arguments: tuple[int, ...]) -> Any:
+    import pynvml
+
+    try:
+        if target is None:
+            return getattr(pynvml, f"nvml{name}")(*arguments)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(target if isinstance(target, int) else target[0])
+        if not isinstance(target, int):
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, target[1])
+        return _ask_device(pynvml, name, handle, arguments)
+    except pynvml.NVMLError as error:
+        raise NvmlError(error.value, str(error)) from None
+    except AttributeError as error:  # the bindings are older or newer than the query
+        raise NvmlError(NOT_SUPPORTED, str(error)) from None
+
+
+def _ask_device(pynvml: Any, name: str, handle: object, arguments: tuple[int, ...]) -> Any:
+    function = getattr(pynvml, f"nvmlDevice{name}")
+    if name == "GetFieldValues":
+        (answer,) = function(handle, [arguments])
+        if answer.nvmlReturn:
+            raise pynvml.NVMLError(answer.nvmlReturn)
+        return getattr(answer.value, ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")[answer.valueType])
+    filled = {
+        "GetGpuFabricInfo": "c_nvmlGpuFabricInfo_t",
+        "GetGpuFabricInfoV": "c_nvmlGpuFabricInfo_v3_t",
+        "GetSramEccErrorStatus": "c_nvmlEccSramErrorStatus_v1_t",
+    }
+    if name in filled:
+        answer = getattr(pynvml, filled[name])()
+        function(handle, ctypes.byref(answer))
+        return _plain(answer)
+    if name == "GetMemoryInfo":  # only the second version tells the driver's own reserve from what is in use
+        return _plain(function(handle, pynvml.nvmlMemory_v2))
+    if name == "GetComputeRunningProcesses":
+        return [process.pid for process in function(handle)]
+    return _plain(function(handle, *arguments))
+
+
+def _plain(answer: Any) -> Any:
+    if isinstance(answer, ctypes.Structure):
+        members = {member[0]: getattr(answer, member[0]) for member in answer._fields_}
+        return {name: _plain(value) for name, value in members.items() if not isinstance(value, ctypes.Array)}
+    if isinstance(answer, tuple | list):
+        return [_plain(item) for item in answer]
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else answer

@@ -1,0 +1,35 @@
+"""A diagnosis as one HTML file that opens offline. The page carries its data as JSON, and draws only what is shown."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+import msgspec
+
+from nodeproof import __version__
+from nodeproof.records.diagnosis import Assessment
+from nodeproof.report.html.page_data import page_data
+from nodeproof.report.summary import rehearsal_notice, tally
+
+_SCRIPTS = ("parts.js", "charts.js", "node.js", "fleet.js")
+
+
+def render(assessment: Assessment) -> bytes:
+    import jinja2
+    from markupsafe import Markup
+
+    assets = files(__package__) / "assets"
+    script = "\n".join((assets / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    # Without a "<", no text in the data can end its element.
+    data = msgspec.json.encode(page_data(assessment)).decode().replace("<", "\\u003c")
+    template = jinja2.Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
+    return template.render(
+        diagnosis=assessment.diagnosis,
+        tally=tally(assessment.diagnosis.nodes),
+        notice=rehearsal_notice(assessment.diagnosis),
+        version=__version__,
+        style=Markup((assets / "page.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=Markup(data),
+    ).encode()

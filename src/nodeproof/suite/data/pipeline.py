@@ -1,0 +1,31 @@
+"""Is the GPU starved of images, by which stage, and how many workers would feed it?"""
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric
+from nodeproof.workloads.loading.settings import Settings
+
+
+def run(context: Context, settings: Settings) -> None:
+    from nodeproof.workloads.loading.pipeline import check_pipeline
+
+    check_pipeline(context, settings)
+
+
+CHECK = Check(
+    name="data.pipeline",
+    summary="The image loader alone, the model on a cached batch, and both together: is the GPU starved?",
+    run=run,
+    settings=Settings,
+    metrics=(
+        *(Metric(name, "images/s") for name in ("loader", "cached", "together")),
+        Metric("stall", "share", "lower"),
+        Metric("workers_needed", "workers", "lower"),
+    ),
+    scope="gpu",
+    cpu_fallback=True,
+    libraries=Settings.libraries,
+    deadline=lambda settings: 300 + 2 * (settings.seconds + settings.scan_seconds),
+    order=90,
+    level="standard",
+    uses_host=True,
+)

@@ -1,0 +1,48 @@
+"""Convolutions of chosen shapes, with chosen cuDNN algorithms."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric
+from nodeproof.device.shapes import Convolution
+
+
+@dataclass(frozen=True)
+class Settings:
+    convolutions: Annotated[
+        tuple[Convolution, ...], Meta(min_length=1, description="Each with direction, images, filters and algorithm")
+    ] = (Convolution(),)
+    warm_up: Annotated[int, Meta(ge=0, description="Untimed calls")] = 8
+    samples: Annotated[int, Meta(ge=1, description="Timed batches, each verified")] = 10
+    calls: Annotated[int, Meta(ge=1, description="Calls in a batch")] = 20
+
+
+def run(context: Context, settings: Settings) -> None:
+    from nodeproof.checks.fixed_work import Output, one_case, time_calls
+    from nodeproof.device.nvidia.cudnn import Operands
+
+    device = context.device
+    for case in settings.convolutions:
+        name = case.name or f"{case.direction} {'x'.join(map(str, case.images))} by {'x'.join(map(str, case.filters))}"
+        small = replace(case, images=(2, 4, *case.images[2:]), filters=(4, 4, *case.filters[2:]))
+        with one_case(context, name):
+            operands = Operands(case if device.is_cuda else small, device, context.seed)
+            output = Output(context, *operands.output_shape, dtype=operands.dtype)
+            counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
+            timing = time_calls(context, name, operands.convolver(output.tensor), output, operands.is_right, **counts)
+            context.measure_timed("time", [1e6 * sum(timing.seconds) / len(timing.seconds)], timing, part=name)
+
+
+CHECK = Check(
+    name="gpu.convolution",
+    summary="Mean time of convolutions and their gradients, of chosen shapes and with chosen cuDNN algorithms",
+    run=run,
+    settings=Settings,
+    metrics=(Metric("time", "us", "lower"),),
+    scope="gpu",
+    order=71,
+    level=None,
+)

@@ -1,0 +1,84 @@
+"""Copies along chosen routes between the host and the GPUs, by the copy engines or by kernels."""
+
+import os
+import statistics
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.device.shapes import Copy, Route
+from nodeproof.errors import CannotTest
+from nodeproof.support.files import MIB
+
+_STAND_IN_BYTES = MIB // 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    routes: Annotated[
+        tuple[Route, ...], Meta(description="Each with name, engine and copies; by default to and from every GPU")
+    ] = ()
+    bytes: Annotated[int, Meta(ge=16, description="Size of each copy")] = 64 * MIB
+    numa: Annotated[int | None, Meta(description="The NUMA node of the host's buffers")] = None
+    pinned: Annotated[bool, Meta(description="Whether the host's buffers are pinned")] = True
+    warm_up: Annotated[int, Meta(ge=0, description="Untimed copies")] = 4
+    calls: Annotated[int, Meta(ge=1, description="Copies in a sample")] = 16
+    samples: Annotated[int, Meta(ge=1, description="Samples, each verified")] = 3
+    mean: Annotated[bool, Meta(description="Report the samples' mean, not their median")] = False
+
+
+def run(context: Context, settings: Settings) -> None:
+    from nodeproof.checks.fixed_work import one_case
+    from nodeproof.workloads.copies import Mover
+
+    if settings.numa is not None:
+        if (node := next((node for node in context.inventory.numa if node.index == settings.numa), None)) is None:
+            raise CannotTest(f"this process may use no CPU of NUMA node {settings.numa}")
+        os.sched_setaffinity(0, node.cpus)  # pages come from the node of the thread that first touches them
+    mover, unreachable = Mover(context, pinned=settings.pinned), []
+    size = settings.bytes if context.device.is_cuda else min(settings.bytes, _STAND_IN_BYTES)
+    for route in settings.routes or _host_routes([gpu.index for gpu in context.gpus]):
+        labels = {"part": route.name, "gpu": route.copies[0].by, "numa": settings.numa}
+        with one_case(context, route.name):
+            if not mover.can_reach(route):
+                unreachable.append(route.name)
+                context.fact("unreachable", unreachable)
+                continue
+            if route.engine == "chase":
+                times, timing = mover.latency(route)
+                context.measure_timed("latency", times, timing, **labels)
+                continue
+            counts = {"warm_up": settings.warm_up, "calls": settings.calls, "samples": settings.samples}
+            rates, timing = mover.bandwidth(route, size, **counts)
+            context.measure_timed("bandwidth", [statistics.fmean(rates)] if settings.mean else rates, timing, **labels)
+
+
+def _host_routes(gpus: list[int]) -> list[Route]:
+    return [
+        Route(f"{way} by {engine}", engine, copies)
+        for gpu in gpus
+        for engine in ("dma", "sm")
+        for way, copies in (
+            ("to the GPU", (Copy(None, gpu, gpu),)),
+            ("to the host", (Copy(gpu, None, gpu),)),
+            ("both ways", (Copy(None, gpu, gpu), Copy(gpu, None, gpu))),
+        )
+    ]
+
+
+CHECK = Check(
+    name="gpu.copy-routes",
+    summary="Copies along chosen routes between the host and GPUs, alone or together, by copy engines or by kernels",
+    run=run,
+    settings=Settings,
+    metrics=(Metric("bandwidth", "GB/s"), Metric("latency", "ns", "lower")),
+    scope="node",
+    min_gpus=1,
+    stage=Stage.TOGETHER,
+    order=70,
+    level=None,
+    uses_host=True,
+)

@@ -1,0 +1,46 @@
+"""The GPU's own account of its health, after the load. The judge compares it with the reading from before."""
+
+from dataclasses import dataclass
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.errors import CannotTest
+from nodeproof.probes.nvidia.gpu import read_health
+from nodeproof.probes.nvidia.nvml import NvmlError, open_nvml
+
+
+@dataclass(frozen=True)
+class Settings:
+    pass
+
+
+def run(context: Context, settings: Settings) -> None:
+    context.step("asking NVML")
+    try:
+        health = read_health(open_nvml(), context.gpu.index)
+    except NvmlError as error:
+        raise CannotTest(f"NVML no longer answers: {error}") from error
+    context.fact("after", health)
+    for metric in CHECK.metrics:
+        if (value := getattr(health, metric.name)) is not None:
+            context.measure(metric.name, [value], verified=True)
+
+
+CHECK: Check[Settings] = Check(
+    name="gpu.health",
+    summary="ECC, row remapping, retired pages, recovery action, NVLink, fabric, power limit and other processes",
+    run=run,
+    settings=Settings,
+    metrics=(
+        Metric("ecc_corrected", "count", "lower"),
+        Metric("ecc_uncorrected", "count", "lower"),
+        Metric("remapped_corrected", "count", "lower"),
+        Metric("remapped_uncorrected", "count", "lower"),
+        Metric("retired_pages", "count", "lower"),
+        Metric("nvlinks_up", "links"),
+    ),
+    scope="gpu",
+    stage=Stage.AFTER,
+    needs_torch=False,
+    passive=True,
+)

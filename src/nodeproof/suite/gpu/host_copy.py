@@ -1,0 +1,58 @@
+"""Copies between pinned host memory and the GPU."""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric
+from nodeproof.support.files import MIB
+
+
+@dataclass(frozen=True)
+class Settings:
+    seconds: Annotated[float, Meta(gt=0, le=3600, description="Time for both directions together")] = 0.5
+    mebibytes: Annotated[int, Meta(ge=1, le=4096, description="Size of each copy")] = 64
+
+
+def run(context: Context, settings: Settings) -> None:
+    import torch
+
+    from nodeproof.checks.outputs import Outputs, PinnedOutputs, distinct_words
+
+    # Pages come from the node of the thread that first touches them, so bind before anything is allocated.
+    if local := next((node for node in context.inventory.numa if node.index == context.gpu.numa), None):
+        os.sched_setaffinity(0, local.cpus)
+    context.fact("numa", local.index if local else None)
+    torch.set_num_threads(1)
+    device = context.device
+    words = min(settings.mebibytes * MIB, device.memory()[0] // 8) // 8
+    # Each side makes its own copy of the data, so the expected answer never crosses the link.
+    on_host = distinct_words(words, context.seed, torch.device("cpu"))
+    on_device = distinct_words(words, context.seed, device.torch)
+
+    def measure(name: str, route: str, source: torch.Tensor, kind: type[Outputs]) -> None:
+        context.step(route)
+        outputs = kind(on_device, lambda out: out.copy_(source, non_blocking=True), context.saboteur)
+        timing = outputs.time(device, settings.seconds / 2)
+        if outputs.wrong:
+            context.wrong_answer(f"corrupted a copy from {route} over PCIe: {outputs.wrong}", code="copy-corrupted")
+        context.measure_rate(name, source.nbytes / 1e9, timing)
+
+    measure("h2d", "host to device", on_host.pin_memory() if device.is_cuda else on_host, Outputs)
+    measure("d2h", "device to host", on_device, PinnedOutputs if device.is_cuda else Outputs)
+
+
+CHECK = Check(
+    name="gpu.host-copy",
+    summary="Copies to and from pinned memory on the GPU's own NUMA node",
+    run=run,
+    settings=Settings,
+    metrics=(Metric("h2d", "GB/s"), Metric("d2h", "GB/s")),
+    scope="gpu",
+    order=40,
+    uses_host_link=True,
+    presets={"standard": {"seconds": 2}},
+)

@@ -1,0 +1,71 @@
+"""Kernel launch latency."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check, Metric
+from nodeproof.checks.timer import sample
+from nodeproof.device.clock import Operation, wall_clock
+
+_CALLS = 500
+
+
+@dataclass(frozen=True)
+class Settings:
+    seconds: Annotated[float, Meta(gt=0, le=3600, description="Time for both figures together")] = 0.1
+
+
+def run(context: Context, settings: Settings) -> None:
+    import torch
+
+    from nodeproof.device.nvidia import cuda
+
+    device = context.device
+    counter, launches = device.empty(1, dtype=torch.int64), [0]
+    tick = cuda.kernel("bandwidth", "tick", counter, blocks=1, threads=1) if device.is_cuda else lambda: counter.add_(1)
+    wait = torch.cuda.current_stream().synchronize if device.is_cuda else lambda: None
+
+    def launch() -> None:
+        tick()
+        launches[0] += 1
+
+    def launch_and_wait() -> None:
+        launch()
+        wait()
+
+    def reset() -> None:
+        counter.zero_()
+        launches[0] = 0
+
+    def measure(name: str, operation: Operation) -> None:
+        context.step(name)
+        timing = sample(
+            context.saboteur.wrap(operation, lambda: counter),
+            lambda: int(counter) == launches[0] >= _CALLS,
+            seconds=settings.seconds / 2,
+            clock=lambda work, calls: wall_clock(work, calls) + wall_clock(wait, 1),
+            prepare=reset,
+            calls=_CALLS,
+        )
+        if not timing.verified:
+            context.wrong_answer(f"counted {int(counter)} kernels where {max(_CALLS, launches[0])} were launched")
+        context.measure_timed(name, [1e6 * seconds for seconds in timing.seconds], timing)
+
+    measure("queued", launch)
+    measure("round_trip", launch_and_wait)
+
+
+CHECK = Check(
+    name="gpu.launch",
+    summary="Time for a tiny kernel: one of many in a queue, and launched and waited for alone",
+    run=run,
+    settings=Settings,
+    metrics=(Metric("queued", "us", "lower"), Metric("round_trip", "us", "lower")),
+    scope="gpu",
+    order=45,
+    uses_host=True,
+    presets={"standard": {"seconds": 1}},
+)

@@ -1,0 +1,31 @@
+"""Forward passes of well-known models in torch, with every output compared to the CPU's."""
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.spec import Check
+from nodeproof.workloads.models.settings import MEMORY, TIMES, TorchSettings
+
+
+def run(context: Context, settings: TorchSettings) -> None:
+    from nodeproof.workloads.models.inference import Inference
+    from nodeproof.workloads.models.suite import Suite, jobs, prepare
+
+    prepare(context, settings)
+    suite = Suite(context, settings)
+    for job in jobs(context, settings, context.device):
+        suite.run(job, lambda sized: Inference(sized, settings), job.dtype.itemsize)
+
+
+CHECK = Check(
+    name="model.inference",
+    summary="Forward passes of ResNet-50 or other models in torch, each output compared with the CPU's",
+    run=run,
+    settings=TorchSettings,
+    metrics=(*TIMES, MEMORY),
+    scope="gpu",
+    cpu_fallback=True,
+    libraries=TorchSettings.libraries,
+    deadline=TorchSettings.deadline,
+    order=81,
+    level=None,
+    uses_host=True,
+)

@@ -1,0 +1,27 @@
+"""Inference across GPUs: layers that each compute, communicate and activate."""
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.workloads.collectives.settings import LayerSettings
+
+
+def run(context: Context, settings: LayerSettings, meeting: Meeting | None = None) -> None:
+    from nodeproof.workloads.collectives.layers import measure
+
+    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+
+
+CHECK = Check(
+    name="net.layers",
+    summary="Mean time of a step of inference across GPUs, whose layers each compute, communicate and activate",
+    run=run,
+    settings=LayerSettings,
+    metrics=(Metric("step_time", "ms", "lower"),),
+    scope="node",
+    min_gpus=2,
+    cpu_fallback=True,
+    stage=Stage.TOGETHER,
+    order=71,
+    level=None,
+)

@@ -1,0 +1,27 @@
+"""Small kernels that keep a GPU busy while all-reduces run beside them, for a stated number of steps."""
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.workloads.collectives.settings import OverlapSettings
+
+
+def run(context: Context, settings: OverlapSettings, meeting: Meeting | None = None) -> None:
+    from nodeproof.workloads.collectives.overlap import measure
+
+    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+
+
+CHECK = Check(
+    name="net.overlap",
+    summary="Mean time of a step in which many small kernels run beside all-reduces",
+    run=run,
+    settings=OverlapSettings,
+    metrics=(Metric("step_time", "ms", "lower"),),
+    scope="node",
+    min_gpus=2,
+    cpu_fallback=True,
+    stage=Stage.TOGETHER,
+    order=73,
+    level=None,
+)

@@ -1,0 +1,27 @@
+"""One large product shared among the GPUs, as in tensor parallelism, for a stated number of steps."""
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.workloads.collectives.settings import ShardSettings
+
+
+def run(context: Context, settings: ShardSettings, meeting: Meeting | None = None) -> None:
+    from nodeproof.workloads.collectives.shards import measure
+
+    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+
+
+CHECK = Check(
+    name="net.shards",
+    summary="Mean time of a TF32 product of constant matrices that is split among the GPUs and then joined",
+    run=run,
+    settings=ShardSettings,
+    metrics=(Metric("step_time", "ms", "lower"),),
+    scope="node",
+    min_gpus=2,
+    cpu_fallback=True,
+    stage=Stage.TOGETHER,
+    order=72,
+    level=None,
+)

@@ -1,0 +1,207 @@
+"""What a running benchmark can use, and the record that it fills."""
+
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from nodeproof.checks.ranks import RANK_FAILED, Meeting
+from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.results import Measurement, Result
+from nodeproof.superbench.benchmarks.node import Node
+from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.log import bench_log
+
+GROUP_VARIABLE = "NODEPROOF_SB_GROUP"
+_CAUSES = {
+    RANK_FAILED: Code.DISTRIBUTED_SETUP,
+    "no-usable-gpu": Code.NO_DEVICE,
+    "gpu-busy": Code.NO_DEVICE,
+    "gpu-unreadable": Code.NO_DEVICE,
+    "missing-library": Code.PROGRAM_MISSING,
+    "does-not-fit": Code.EXCEPTION,
+    "model-not-run": Code.MODEL,
+    "case-not-run": Code.UNSUPPORTED,
+}
+_MAX_OUTPUT = 1 << 22  # of a program: the end is kept
+
+
+@dataclass(kw_only=True)
+class Group:
+    """What `run` tells a process about the others. Under a bare `exec` there are none."""
+
+    hosts: list[str] = field(default_factory=lambda: ["localhost"])
+    addresses: list[str] = field(default_factory=list)
+    node: int = 0  # this node's position
+    ranks: int = 1  # on each node
+    interface: str = "lo"
+    port: int = 0
+    token: str = ""
+    fleet: dict[str, str] = field(default_factory=dict)  # every host of the run, and its address in the inventory
+    adapters: dict[str, list[str]] = field(default_factory=dict)  # GUIDs, by host
+    mca: dict[str, str] = field(default_factory=dict)
+    forwarded: list[str] = field(default_factory=list)  # variables that MPI's ranks need
+
+
+def find_program(name: str, bin_dir: str | None) -> str | None:
+    micro = os.environ.get("SB_MICRO_PATH")
+    folders = [bin_dir, micro and f"{micro}/bin", os.environ.get("PATH", os.defpath), "/usr/src/tensorrt/bin"]
+    found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+    return found and str(Path(found).absolute())
+
+
+class Session:
+    def __init__(
+        self, label: str, node: Node, group: Group, rank: int, *, bin_dir: str | None, raw_writes: bool
+    ) -> None:
+        self.label, self.group, self.rank, self.raw_writes = label, group, rank, raw_writes
+        self._node, self._bin_dir = node, bin_dir
+        self.cancel, self.simulated = node.cancel, node.simulated
+        self.code, self.notes, self.outputs = Code.SUCCESS, list[str](), list[str]()
+        # By the rank among those that this process stands for. None is every one of them.
+        self.results = defaultdict[int | None, defaultdict[str, list[float]]](lambda: defaultdict(list))
+        self.reductions: dict[str, str | None] = {}
+
+    def report(self, metric: str, value: float, reduce: str | None = None, *, rank: int | None = 0) -> None:
+        self.results[rank][metric].append(value if isinstance(value, int) else float(f"{value:.10g}"))
+        self.reductions[metric] = reduce
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            bench_log.warning(f"{self.label}: {text}")
+
+    def fail(self, code: Code, reason: str) -> None:
+        """The first failure gives the return code, but a wrong answer outranks it."""
+        self.code = code if not self.code or code == Code.BAD_RESULT else self.code
+        self.notes.append(text := f"return code {code}: {reason}")
+        bench_log.error(f"{self.label}: {text}")
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancel.is_set():
+            raise Failure(Code.TIMEOUT, "it was stopped before its end")
+
+    @staticmethod
+    def variable(name: str) -> str | None:
+        return os.environ.get(name)
+
+    @property
+    def inventory(self) -> Inventory:
+        return self._node.found.inventory
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        if not (visible := [gpu for gpu in self.inventory.gpus if gpu.visible]):
+            hidden = (
+                self.inventory.gpus and f"CUDA_VISIBLE_DEVICES={self.variable('CUDA_VISIBLE_DEVICES')} names no GPU"
+            )
+            raise Failure(Code.NO_DEVICE, hidden or self.inventory.nvml_error or "this node has no NVIDIA GPU")
+        return visible
+
+    def keep_to(self, numa: int | str | None) -> None:
+        """Run this benchmark's programs and checks on one NUMA node."""
+        if numa is not None:
+            nodes = {str(node.index): node for node in self.inventory.numa}
+            if str(numa) not in nodes:
+                raise Failure(Code.BAD_ARGUMENT, f"this process may use no CPU of NUMA node {numa}")
+            self._node.keep_to(nodes[str(numa)].cpus)
+
+    def check(
+        self,
+        name: str,
+        settings: dict[str, Any],
+        gpus: list[Gpu],
+        meeting: Meeting | None = None,
+        *,
+        lenient: bool = False,
+    ) -> list[Result]:
+        """Whatever goes wrong in the check sets the return code, and what it measured is kept.
+
+        `lenient` is for default lists of cases: a healthy GPU whose library lacks some of them must not fail.
+        """
+        self.stop_if_cancelled()
+        results = self._node.run(name, settings, gpus, meeting)
+        if self.cancel.is_set():
+            self.fail(Code.TIMEOUT, "it was stopped before its end")
+        for result in results:
+            for finding in result.observed:
+                if finding.severity == "fail":
+                    self.fail(Code.BAD_RESULT, finding.message)
+                elif lenient and finding.code == "case-not-run" and result.measurements:
+                    self.note(finding.message)
+                elif finding.untested:
+                    self.fail(_CAUSES.get(finding.code, Code.EXECUTION), f"{finding.message} {finding.action}")
+            if result.status != "passed" and not self.cancel.is_set() and result.cause != "missing-library":
+                self.fail(
+                    _CAUSES.get(result.cause or "", Code.EXECUTION), f"{name} on {result.target}: {result.detail}"
+                )
+        return results
+
+    def measure(self, name: str, metric: str | None, *, lenient: bool = False, **settings: Any) -> list[Measurement]:
+        """The verified figures of a check on the first visible GPU, as SuperBench's programs choose."""
+        (result,) = self.check(name, settings, self.gpus[:1], lenient=lenient)
+        return [found for found in result.measurements if found.verified and metric in (None, found.metric)]
+
+    def together(self, name: str, settings: dict[str, Any], ranks: int, *, on_cpu: bool = False) -> Result:
+        """A check with so many ranks on each node of the group. Only the first node gets its figures."""
+        group, meeting = self.group, None
+        if not on_cpu and ranks > len(self.gpus):
+            raise Failure(Code.NO_DEVICE, f"{ranks} ranks need as many GPUs, and {len(self.gpus)} can be used")
+        if len(group.hosts) > 1:
+            place: dict[str, Any] = {"address": group.addresses[0], "port": group.port, "interface": group.interface}
+            # A token for each meeting, so that no rank reads what an earlier one left in the store.
+            meeting = Meeting(
+                nodes=len(group.hosts), node=group.node, token=f"{group.token}{next(self._node.meetings)}", **place
+            )
+        return self.check(name, settings | {"ranks": ranks}, [] if on_cpu else self.gpus[:ranks], meeting)[0]
+
+    def find(self, program: str) -> str:
+        if (path := find_program(program, self._bin_dir)) is None:
+            raise Failure(Code.PROGRAM_MISSING, f"{program} is not in bin_dir, $SB_MICRO_PATH/bin or the PATH")
+        return path
+
+    @contextmanager
+    def started(
+        self, command: list[str], folder: str | None = None
+    ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        """A program and the file of its output. It is ended on the way out."""
+        bench_log.debug(f"{self.label}: {command}")
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            except OSError as error:
+                raise Failure(Code.EXECUTION, f"{command[0]} cannot be started: {error.strerror}") from error
+            try:
+                yield process, output
+            finally:
+                for end in (process.terminate, process.kill):
+                    end()
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(3)
+
+    def program(self, command: list[str], folder: str | None = None, timeout: float = math.inf) -> str:
+        name, end = Path(command[0]).name, time.monotonic() + timeout
+        with self.started(command, folder) as (process, output):
+            while process.poll() is None and not self.cancel.wait(0.02):
+                if time.monotonic() > end:
+                    raise Failure(Code.EXECUTION, f"{name} did not finish within {timeout:g} s")
+            self.stop_if_cancelled()
+            output.seek(max(output.seek(0, os.SEEK_END) - _MAX_OUTPUT, 0))
+            self.outputs.append(text := output.read().decode(errors="replace"))
+        if process.returncode:
+            lines = [line.strip() for line in text.splitlines() if line.strip("-* \t")]
+            complaints = [line for line in lines if "error" in line.lower()[:20] or "Couldn't" in line][:2] or lines[
+                -2:
+            ]
+            raise Failure(
+                Code.EXECUTION, f"{name} ended with status {process.returncode}: {'; '.join(complaints)[:400]}"
+            )
+        return text

@@ -1,0 +1,1 @@
+"""Run a config on many nodes, and prepare them for it."""

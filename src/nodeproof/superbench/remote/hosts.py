@@ -1,0 +1,96 @@
+"""SuperBench's host flags, on the fleet's SSH launcher."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nodeproof.errors import InputError
+from nodeproof.fleet.agent.install import ENVIRONMENT
+from nodeproof.fleet.hosts.parse import Host, load_hosts, parse_hosts
+from nodeproof.fleet.launchers.base import LocalProcess, Process
+from nodeproof.fleet.launchers.ssh import SshLauncher
+from nodeproof.superbench.log import log
+
+# It answers ssh's prompts from its environment, so a password is in no file and on no command line. It never
+# accepts an unknown host key.
+_ASKPASS = """#!/bin/sh
+case $1 in
+*yes/no*|*"'yes'"*) echo no;;
+*passphrase*) printf '%s\\n' "$NODEPROOF_SB_PASSPHRASE";;
+*) printf '%s\\n' "$NODEPROOF_SB_PASSWORD";;
+esac
+"""
+
+
+class Hosts(SshLauncher):
+    def __init__(self, hosts: Sequence[Host], passphrase: str | None) -> None:
+        super().__init__(hosts)
+        self._passphrase = passphrase
+        self.deployed_first = True
+
+    def pythons(self, node: str) -> list[str]:
+        """What `deploy` made has the models' libraries, which another nodeproof on the node may lack."""
+        deployed = self.deployed_first and not self.hosts[node].local
+        return [f"{ENVIRONMENT}/bin/python"] * deployed + super().pythons(node)
+
+    async def start(self, node: str, command: Sequence[str]) -> Process:
+        host = self.hosts[node]
+        if host.local or not host.password:
+            return await super().start(node, command)
+        asking = {
+            "SSH_ASKPASS": str(self._askpass),
+            "SSH_ASKPASS_REQUIRE": "force",
+            "NODEPROOF_SB_PASSWORD": host.password,
+            "NODEPROOF_SB_PASSPHRASE": self._passphrase or host.password,
+        }
+        program, *words = self.ssh_command(node, command)  # of two values for an option, ssh takes the first
+        return await LocalProcess.start(
+            [program, "-oBatchMode=no", "-oNumberOfPasswordPrompts=1", *words],
+            {"DISPLAY": ":none", **os.environ, **asking},
+        )
+
+    @cached_property
+    def _askpass(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="nodeproof-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        (helper := Path(folder, "askpass")).write_text(_ASKPASS)
+        helper.chmod(0o700)
+        return helper
+
+
+def launcher_for(
+    file: Path | None, listed: str | None, user: str | None, password: str | None, key: Path | None
+) -> Hosts:
+    """As in Ansible, a host's own variables outrank the flags."""
+    if file is None and not listed:
+        raise InputError("name the hosts with --host-file or --host-list")
+    if key is not None and not key.expanduser().is_file():
+        raise InputError("is no file", key)
+    key_file = str(key.expanduser()) if key else None
+    hosts = [
+        replace(host, user=host.user or user, key_file=host.key_file or key_file, password=host.password or password)
+        for host in (load_hosts(file.expanduser()) if file else parse_hosts(listed or ""))
+    ]
+    return Hosts(hosts, password)
+
+
+def until_cancelled(work: Coroutine[Any, Any, bool], cancel: threading.Event) -> bool:
+    async def watched() -> bool:
+        task = asyncio.create_task(work)
+        while not task.done() and not cancel.is_set():
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        await asyncio.wait([task])
+        if task.cancelled():
+            log.error("interrupted")
+        return not task.cancelled() and task.result()
+
+    return asyncio.run(watched())

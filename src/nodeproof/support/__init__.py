@@ -1,0 +1,1 @@
+"""Plumbing: files, text, YAML and other programs."""

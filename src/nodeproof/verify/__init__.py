@@ -1,0 +1,1 @@
+"""Computations with exactly known answers, the evidence of a wrong one, and its replay."""

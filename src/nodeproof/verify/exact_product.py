@@ -1,0 +1,122 @@
+"""A product of integers, with every element verified at a tolerance of zero against the CPU's checksums."""
+
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.outputs import hexadecimal, poison
+from nodeproof.device.device import Device
+from nodeproof.device.nvidia import cuda
+from nodeproof.errors import CannotTest
+from nodeproof.numerics.exact import Factors, Problem
+from nodeproof.numerics.formats import FORMATS, FP8_CHAIN, safe_ranges
+from nodeproof.records.evidence import MAX_WRONG_VALUES, Evidence, WrongValue
+from nodeproof.verify.matmul import multiplier, multiplier_of, output_type
+
+_CAPTURED_ROWS = 8
+
+
+class ExactProduct:
+    """`run` only queues work, so the device never waits for the host. `evidence` waits, and tells what went wrong."""
+
+    def __init__(self, factors: Factors, device: Device, saboteur: Saboteur) -> None:
+        self.factors, self.runs = factors, 0
+        rows, columns = len(factors.row_numbers), factors.problem.columns
+        self.output = device.empty(rows, columns, dtype=output_type(factors.problem))
+        self._captured = device.empty(_CAPTURED_ROWS, columns, dtype=self.output.dtype)
+        # Rows verified, rows wrong, then the number and checksum of each captured row.
+        self._tally = torch.zeros(2 + 2 * _CAPTURED_ROWS, dtype=torch.int64, device=device.torch)
+        self._verify_and_poison = self._kernel(device) if device.is_cuda else self._verify_and_poison_on_cpu
+        multiply = multiplier(factors, device)
+        output = self.output
+        self.multiply = saboteur.wrap(lambda: multiply(output), lambda: output)
+        poison(self.output)
+
+    def run(self) -> None:
+        self.multiply()
+        self.verify()
+
+    def verify(self) -> None:
+        self._verify_and_poison()
+        self.runs += 1
+
+    def evidence(self) -> Evidence | None:
+        """Of the runs since the last call."""
+        verified, wrong_rows, *captures = self._tally.tolist()
+        due, self.runs = self.runs * len(self.output), 0
+        self._tally.zero_()
+        if verified != due:
+            raise CannotTest(f"the verifier saw {verified} of {due} rows")
+        if not wrong_rows:
+            return None
+        wrong, count = list[WrongValue](), max(0, wrong_rows - _CAPTURED_ROWS)
+        for slot, found in enumerate(self._captured[:wrong_rows].cpu().numpy()):
+            row, checksum = captures[2 * slot : 2 * slot + 2]
+            expected, number = self.factors.exact_row(row), int(self.factors.row_numbers[row])
+            columns, width = np.flatnonzero(found != expected), found.itemsize
+            count += max(1, len(columns))
+            for column in columns[:MAX_WRONG_VALUES].tolist():
+                bits = [hexadecimal(int(values.view(f"u{width}")[column]), width) for values in (expected, found)]
+                wrong.append(
+                    WrongValue(position={"row": number, "column": column}, expected_bits=bits[0], actual_bits=bits[1])
+                )
+            if not len(columns):  # the row is right now, so it was misread, or its checksum was miscomputed
+                bits = [hexadecimal(int(self.factors.checksums[row]), 8), hexadecimal(checksum, 8)]
+                wrong.append(WrongValue(position={"row": number}, expected_bits=bits[0], actual_bits=bits[1]))
+        return Evidence(
+            operation="exact-gemm",
+            seed=self.factors.seed,
+            parameters=asdict(self.factors.problem),
+            wrong=wrong[:MAX_WRONG_VALUES],
+            count=count,
+        )
+
+    def _kernel(self, device: Device) -> cuda.Launch:
+        factors, (rows, columns) = self.factors, self.output.shape
+        exponents = [device.upload(operand.row_exponents) for operand in (factors.left, factors.right)]
+        sums = [device.upload(factors.weights.astype(np.int32)), device.upload(factors.checksums)]
+        arguments: list[torch.Tensor | int] = [
+            self.output,
+            columns,
+            *exponents,
+            *sums,
+            self._tally,
+            self._captured,
+            _CAPTURED_ROWS,
+        ]
+        name = f"verify_{FORMATS[factors.problem.format].accumulator}"
+        return cuda.kernel("checksums", name, *arguments, blocks=rows, threads=256)
+
+    def _verify_and_poison_on_cpu(self) -> None:
+        """What kernels/checksums.cu does."""
+        factors, found, tally = self.factors, self.output.numpy(), self._tally.numpy()
+        exponents = factors.left.row_exponents[:, None] + factors.right.row_exponents
+        with np.errstate(all="ignore"):
+            whole = np.rint(np.ldexp(found.astype(np.float64), -exponents)).astype(np.int64)
+            exact = (np.ldexp(whole.astype(np.float64), exponents) == found).all(axis=1)
+        checksums = whole @ factors.weights
+        for row in np.flatnonzero(~exact | (checksums != factors.checksums)):
+            if (slot := tally[1]) < _CAPTURED_ROWS:
+                self._captured[slot] = self.output[row]
+                tally[2 + 2 * slot : 4 + 2 * slot] = row, checksums[row]
+            tally[1] += 1
+        tally[0] += len(found)
+        poison(self.output)
+
+
+def fp8_chain(device: Device, size: int) -> int:
+    """How many FP8 products we must assume that this device adds before it widens the sum.
+
+    The worst case for the usual interval is tried: the largest inputs, all of one sign, with a few ones among them
+    for a narrow sum to lose. If that is not exact, nothing is assumed, and the inputs are kept smaller.
+    """
+    problem = Problem(format="fp8", rows=size, columns=size, depth=size)
+    vectors = [torch.full((size,), float(largest)) for largest in safe_ranges(FORMATS["fp8"], size)]
+    for vector in vectors:
+        vector[31::32] = 1
+    a, b = (vector.to(torch.float8_e4m3fn).to(device.torch).expand(size, size).contiguous() for vector in vectors)
+    output = device.empty(size, size, dtype=torch.float32)
+    multiplier_of(a, b.t(), problem, device)(output)
+    return FP8_CHAIN if bool((output == float(vectors[0] @ vectors[1])).all()) else 1 << 30

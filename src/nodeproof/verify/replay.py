@@ -1,0 +1,70 @@
+"""Run the operation of an evidence file again."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from nodeproof.checks.injection import Saboteur
+from nodeproof.device.device import Device
+from nodeproof.errors import CannotTest
+from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.patterns import Pattern
+from nodeproof.records.evidence import Evidence
+from nodeproof.verify.cores import KNOWN_ANSWERS, check_unit, pinned_to
+from nodeproof.verify.exact_product import ExactProduct
+from nodeproof.verify.memory import MemoryTest
+from nodeproof.verify.repeated_product import RepeatedProduct
+from nodeproof.verify.replay_parameters import MemoryParameters, UnitParameters, parameters_of
+from nodeproof.verify.units import UnitTest
+
+Attempt = Callable[[], Evidence | None]
+_CPU_OPERATIONS = 0.05  # in units of 10**12: a CPU repeats only the wrong rows of a larger product
+
+
+def replay(evidence: Evidence, device: Device, seconds: float, saboteur: Saboteur) -> tuple[int, Evidence | None]:
+    """Repeat it until it goes wrong or the time is up, since many faults need a hot chip. Gives the runs made."""
+    core = evidence.wrong[0].position.get("core")
+    on_that_core = core is not None and not device.is_cuda and core in os.sched_getaffinity(0)
+    with pinned_to(core or 0) if on_that_core else contextlib.nullcontext():
+        attempt = _attempt(evidence, device, saboteur)
+        until, runs = time.monotonic() + seconds, 1
+        while (found := attempt()) is None and time.monotonic() < until:
+            runs += 1
+    return runs, found
+
+
+def _attempt(evidence: Evidence, device: Device, saboteur: Saboteur) -> Attempt:
+    parameters = parameters_of(evidence)
+    if isinstance(parameters, MemoryParameters):
+        test = MemoryTest(device, min(parameters.bytes, device.memory()[0]), saboteur)
+        if device.is_cuda and test.bytes < 0.9 * min(parameters.bytes, device.memory()[1]):
+            raise CannotTest(f"only {test.bytes / 2**30:.1f} GiB of its memory is free")
+        return lambda: test.run(Pattern(parameters.kind, parameters.inverted, evidence.seed))
+    if isinstance(parameters, UnitParameters):
+        return _unit_attempt(evidence, parameters.unit, device, saboteur)
+    return _product_attempt(evidence, parameters, device, saboteur)
+
+
+def _unit_attempt(evidence: Evidence, unit: str, device: Device, saboteur: Saboteur) -> Attempt:
+    if not device.is_cuda and unit in KNOWN_ANSWERS and "core" in evidence.wrong[0].position:
+        return lambda: check_unit(unit, min(os.sched_getaffinity(0)), saboteur)
+    test = UnitTest(device, saboteur)
+    if unit not in test.units:
+        raise CannotTest(f"it has no {unit} unit to test")
+    return lambda: test.run(unit, evidence.seed).evidence
+
+
+def _product_attempt(evidence: Evidence, problem: Problem, device: Device, saboteur: Saboteur) -> Attempt:
+    if all(entry.name != problem.format for entry in device.formats):
+        raise CannotTest(f"it cannot multiply in {problem.format}")
+    factors = draw_factors(problem, evidence.seed)
+    if not device.is_cuda and problem.tera_operations > _CPU_OPERATIONS:
+        factors = factors.only_rows(sorted({wrong.position["row"] for wrong in evidence.wrong}))
+    product = (ExactProduct if evidence.operation == "exact-gemm" else RepeatedProduct)(factors, device, saboteur)
+
+    def attempt() -> Evidence | None:
+        product.run()
+        return product.evidence()
+
+    return attempt

@@ -1,0 +1,74 @@
+"""Put the same work on every SM, and find the one whose answer differs."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.outputs import hexadecimal
+from nodeproof.device.device import Device
+from nodeproof.device.nvidia import cuda
+from nodeproof.numerics.units import KNOWN_UNITS, LANES, VOTED_UNITS, known_digests
+from nodeproof.records.evidence import MAX_WRONG_VALUES, Evidence, WrongValue
+
+STEPS = 64
+_REPEATS = 32
+_STAND_IN_SMS = 4
+_answers = lru_cache(maxsize=32)(known_digests)
+
+
+@dataclass
+class Round:
+    nanoseconds: dict[int, int]  # by SM, for each that took part
+    wrong_sms: list[int]
+    evidence: Evidence | None
+
+
+class UnitTest:
+    def __init__(self, device: Device, saboteur: Saboteur, module: str = "units") -> None:
+        self._device, self._saboteur, self._module = device, saboteur, module
+        self.sms, self._shared_rows, self.units = _STAND_IN_SMS, 12, list(KNOWN_UNITS)
+        if device.is_cuda:
+            self.sms = torch.cuda.get_device_properties(device.torch).multi_processor_count
+            self._shared_rows = cuda.max_shared_bytes() // (4 * LANES)
+            self.units += VOTED_UNITS
+        if (device.capability or (9, 0)) < (7, 5):  # Volta lays its fragments out otherwise; its vote remains
+            self.units.remove("tensor")
+        self.digests = device.empty(self.sms, LANES, dtype=torch.int32)
+        self.places = device.empty(self.sms, 2, dtype=torch.int64)  # each block's SM and time
+
+    def run(self, unit: str, seed: int) -> Round:
+        steps = self._shared_rows if unit == "shared_memory" else STEPS
+        self.digests.zero_()
+        self.places.fill_(-1)
+        self._saboteur.wrap(lambda: self._launch(unit, seed, steps), lambda: self.digests)()
+        # The CPU works out its answer while the GPU does.
+        expected = None if unit in VOTED_UNITS else _answers(unit, seed, steps, _REPEATS)
+        found, places = self.digests.cpu().numpy().view(np.uint32), self.places.tolist()
+        if expected is None:  # a value that most SMs hold is in the middle once they are sorted
+            expected = np.sort(found, axis=0)[len(found) // 2]
+        blocks, lanes = np.nonzero(found != expected)
+        wrong = [
+            WrongValue(
+                position={"sm": places[block][0], "lane": int(lane)},
+                expected_bits=hexadecimal(int(expected[lane]), 4),
+                actual_bits=hexadecimal(int(found[block, lane]), 4),
+            )
+            for block, lane in zip(blocks[:MAX_WRONG_VALUES], lanes, strict=False)
+        ]
+        evidence = Evidence(operation="unit", seed=seed, parameters={"unit": unit}, wrong=wrong, count=len(blocks))
+        times = {sm: nanoseconds for sm, nanoseconds in places if sm >= 0}
+        return Round(times, sorted({places[block][0] for block in set(blocks.tolist())}), evidence if wrong else None)
+
+    def _launch(self, unit: str, seed: int, steps: int) -> None:
+        if self._device.is_cuda:
+            arguments = (seed, 0, steps, _REPEATS, self._shared_rows, self.digests.zero_(), self.places)
+            shared_bytes = self._shared_rows * 4 * LANES
+            cuda.kernel(
+                self._module, f"unit_{unit}", *arguments, blocks=self.sms, threads=LANES, shared_bytes=shared_bytes
+            )()
+        else:  # the CPU plays a few identical SMs
+            self.digests[:] = torch.from_numpy(known_digests(unit, seed, steps, _REPEATS).view(np.int32))
+            self.places[:] = torch.tensor([[sm, 1] for sm in range(self.sms)])

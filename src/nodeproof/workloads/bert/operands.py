@@ -1,0 +1,89 @@
+"""Matrix products in bf16 or FP8, and the kernels that prepare their operands."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from nodeproof.device.nvidia.cuda import kernel
+
+Function = Literal["weight", "copy", "gelu", "gelu_backward", "dropout_backward", "join_backward"]
+_HEADROOM = 2  # how far a tensor may grow from one step to the next before FP8 clips it
+_FADE = 0.95  # of the remembered peak, in each pass
+
+
+class Operand(NamedTuple):
+    rows: Tensor
+    columns: Tensor  # the transpose: a view in bf16, a copy in FP8
+    unscale: Tensor | None = None
+
+
+class Operands:
+    """Makes operands. In FP8 each has a site, which takes its scale from the peaks of the passes before."""
+
+    def __init__(self, fp8: bool, sites: int, device: torch.device) -> None:
+        self.fp8 = fp8
+        self._sites: dict[str, Tensor] = {}
+        # For each site: the inverse scale, the scale, this pass's peak, the remembered peak, and what that maps to.
+        # The rest keeps each inverse aligned for cuBLASLt.
+        self._scaling = torch.tensor([1.0, 1, 0, 0, 1, 0, 0, 0], device=device).repeat(sites, 1)
+
+    def make(
+        self, site: str, function: Function, *inputs: Tensor, bias_gradient: Tensor | None = None, threshold: int = 0
+    ) -> Operand:
+        """Apply `function` to the inputs. For a gradient, also add the sums of its columns to `bias_gradient`."""
+        first = inputs[0]
+        if function == "copy" and not self.fp8:
+            return Operand(first, first.T)
+        rows, columns = len(first), first.shape[1] * (3 if function == "join_backward" else 1)
+        if self.fp8:
+            # Gradients need range more than digits.
+            dtype = torch.float8_e4m3fn if bias_gradient is None else torch.float8_e5m2
+            scaling = self._site(site, dtype)
+            out, turned = first.new_empty(rows, columns, dtype=dtype), first.new_empty(columns, rows, dtype=dtype)
+            operand = Operand(out, turned, scaling[0])
+        else:
+            scaling, out = self._scaling, first.new_empty(rows, columns, dtype=torch.bfloat16)
+            operand = Operand(out, out.T)
+        name = f"{function}_{'fp8' if self.fp8 else 'bf16'}"
+        sources: list[Tensor | int] = [*inputs, *[0] * (3 - len(inputs))]
+        outputs = (operand.rows, operand.columns, scaling, 0 if bias_gradient is None else bias_gradient)
+        blocks = rows * columns // 128**2
+        kernel("bert", name, *sources, *outputs, threshold, rows, columns // 8, blocks=blocks, threads=256)()
+        return operand
+
+    def _site(self, name: str, dtype: torch.dtype) -> Tensor:
+        if name not in self._sites:
+            self._sites[name] = self._scaling[len(self._sites)]
+            self._sites[name][4] = torch.finfo(dtype).max / _HEADROOM
+        return self._sites[name]
+
+    def rescale(self) -> None:
+        """Set the scales for the next pass. No operand may outlive this."""
+        if self.fp8:
+            unscale, scale, peak, remembered, target, *_ = self._scaling.unbind(1)
+            # Evaluation visits no gradient's site, and must not wear its memory away.
+            remembered.copy_(torch.where(peak > 0, torch.maximum(peak, remembered * _FADE), remembered))
+            scale.copy_(torch.where(remembered > 1e-30, target / remembered, scale))
+            unscale.copy_(1 / scale)
+            peak.zero_()
+
+
+def project(x: Operand, weight: Operand, bias: Tensor) -> Tensor:
+    if x.unscale is None or weight.unscale is None:
+        return torch.addmm(bias, x.rows, weight.columns)
+    return torch._scaled_mm(
+        x.rows, weight.rows.T, x.unscale, weight.unscale, bias=bias, out_dtype=torch.bfloat16, use_fast_accum=True
+    )
+
+
+def input_gradient(gradient: Operand, weight: Operand) -> Tensor:
+    if gradient.unscale is None or weight.unscale is None:
+        return gradient.rows @ weight.rows
+    return torch._scaled_mm(gradient.rows, weight.columns.T, gradient.unscale, weight.unscale, out_dtype=torch.bfloat16)
+
+
+def weight_gradient(gradient: Operand, x: Operand) -> Tensor:
+    if gradient.unscale is None or x.unscale is None:
+        return gradient.columns @ x.columns.T
+    return torch._scaled_mm(gradient.columns, x.columns.T, gradient.unscale, x.unscale, out_dtype=torch.float32)

@@ -1,0 +1,107 @@
+"""Set up the input pipeline's trial, and put its outcome into words."""
+
+import random
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from nodeproof.checks.context import Context
+from nodeproof.numerics.tf32 import tf32
+from nodeproof.workloads.loading.images import find_corrupt, find_images, generate, readable, require_a_sound_one
+from nodeproof.workloads.loading.loaders import Source
+from nodeproof.workloads.loading.measure import Trial, Wrong, workers_that_fit
+from nodeproof.workloads.loading.settings import Settings
+from nodeproof.workloads.loading.stall import Rates, advice
+from nodeproof.workloads.models.settings import TrainSettings
+from nodeproof.workloads.models.suite import cpus_per_gpu, fit, jobs, prepare, sharers
+from nodeproof.workloads.models.training import Training
+
+_USUAL_BATCH, _USUAL_WORKERS = 128, 16
+_NAMED, _LISTED = 5, 1000  # corrupt files in the finding, and in the saved run
+
+
+def check_pipeline(context: Context, settings: Settings) -> None:
+    # Most CPUs only emulate 16 bits, and would take minutes.
+    precision = settings.precision if context.gpus and not context.simulated else "fp32"
+    shape = TrainSettings(
+        (settings.model,), (precision,), batch_size=settings.batch_size, image_size=settings.image_size
+    )
+    with tempfile.TemporaryDirectory(prefix="nodeproof-") as scratch:
+        context.step("finding the images")
+        if settings.folder:
+            files = find_images(Path(settings.folder).expanduser())
+        else:
+            files = generate(Path(scratch), min(cpus_per_gpu(context), _USUAL_WORKERS))
+        random.Random(f"{context.seed} {context.gpu_index}").shuffle(files)  # GPUs must not warm each other's cache
+        prepare(context, shape)
+        (job,), build = jobs(context, shape, context.device, _USUAL_BATCH), partial(Training, settings=shape)
+        with tf32(job.precision == "tf32"):
+            fit(context, job, job.label, build, lambda sized: _measure(context, settings, files, build(sized)))
+
+
+def _measure(context: Context, settings: Settings, files: list[str], training: Training) -> None:
+    cpus, start = cpus_per_gpu(context), context.now()
+    if not (workers := _choose_workers(context, settings, training, cpus)):
+        return
+    source = Source(files, training.job.batch_size, settings.image_size, workers, context.device)
+    context.fact("pipeline", {"images": len(files), "batch_size": source.batch_size, "workers": workers, "cpus": cpus})
+    try:
+        rates = Trial(context, settings, source, training).rates()
+    except Wrong as wrong:
+        context.wrong_answer(str(wrong))
+        return
+    span = {"start": round(start, 3), "end": round(context.now(), 3)}
+    if settings.folder:
+        _report_corrupt(context, settings, source)
+    # These two only place the blame. They are too brief to compare nodes by.
+    context.fact("stages", {"storage": round(rates.storage), "copy": round(rates.copy)})
+    for name in ("loader", "cached", "together", "stall"):
+        context.measure(name, [getattr(rates, name)], verified=True, **span)
+    context.measure("workers_needed", [rates.workers_needed(workers, cpus)], verified=True, **span)
+    _report_stall(context, settings, rates, workers, cpus)
+
+
+def _choose_workers(context: Context, settings: Settings, training: Training, cpus: int) -> int:
+    wanted = settings.workers or min(max(cpus - 1, 1), _USUAL_WORKERS)  # one CPU is the training process's
+    if settings.loader == "dali":
+        return wanted
+    fitting = workers_that_fit(4 * training.feed.inputs.numel(), sharers(context))
+    if fitting >= wanted:
+        return wanted
+    allowed = 0 if settings.workers else max(fitting, 0)
+    outcome = f"used {allowed}" if allowed else "was not run"
+    message = f"data.pipeline {outcome}: /dev/shm or the host's memory has no room for the batches of {wanted} workers."
+    action = "Enlarge /dev/shm (docker run --shm-size=16g), or lower `workers` or `batch_size`."
+    context.finding("not-seen", "warn", message, action, untested=settings.is_users_own and not allowed)
+    return allowed
+
+
+def _report_corrupt(context: Context, settings: Settings, source: Source) -> None:
+    context.step("looking for corrupt files")
+    checked, found = find_corrupt(source.files, source.workers, settings.scan_seconds)
+    corrupt, checked = source.corrupt | found, len({*source.files[:checked], *source.corrupt})
+    named = sorted((readable(path), readable(why)) for path, why in corrupt.items())
+    context.fact("corrupt", {"count": len(named), "checked": checked, "files": dict(named[:_LISTED])})
+    require_a_sound_one(checked, corrupt)
+    if named:
+        listed = "; ".join(f"{path} ({why})" for path, why in named[:_NAMED]) + ("; ..." * (len(named) > _NAMED))
+        message = f"Corrupt images: {len(named):,} of the {checked:,} that were checked: {listed}."
+        action = "Replace or remove them. The saved run lists them under `corrupt`."
+        context.finding("corrupt-images", "warn", message, action, count=len(named))
+
+
+def _report_stall(context: Context, settings: Settings, rates: Rates, workers: int, cpus: int) -> None:
+    context.fact("limit", rates.limit)
+    if rates.limit == "none":
+        return
+    who = "The model" if context.gpu_index is None else f"GPU {context.gpu_index}"
+    message = (
+        f"{who} waits for images {rates.stall:.0%} of the time, and {rates.limit} is the limit: {settings.model} takes "
+        f"{rates.cached:,.0f} images/s from a cached batch, but {rates.together:,.0f} from {workers} {settings.loader} "
+        f"worker{'s' * (workers > 1)}."
+    )
+    action = advice(rates, workers, cpus, settings.loader)
+    if settings.is_users_own:
+        context.finding("input-stall", "warn", message, action)
+    else:  # few CPUs for each GPU is how the node was built, not a fault
+        context.finding("input-stall", "info", f"{message} {action}", action)

@@ -1,0 +1,112 @@
+"""A model as an ONNX file, and its steps in ONNX Runtime."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nodeproof.errors import CannotTest
+from nodeproof.workloads.models.inference import Subject
+from nodeproof.workloads.models.networks import Job
+from nodeproof.workloads.models.workload import Workload
+
+INPUT, OUTPUT = "input", "output"
+CPU_PROVIDER = "CPU"
+_SUFFIX = "ExecutionProvider"
+_OPSET = 18
+_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
+
+
+@contextmanager
+def exported(subject: Subject) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
+        path = Path(folder) / "model.onnx"
+        torch.onnx.export(
+            subject.network,
+            (subject.inputs,),
+            path,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+        yield path
+
+
+def installed_providers() -> list[str]:
+    """By their short names. Azure's is left out: it calls a remote service."""
+    names = [name.removesuffix(_SUFFIX) for name in _runtime().get_available_providers()]
+    return [name for name in names if name != "Azure"]
+
+
+def starts(provider: str) -> bool:
+    """ONNX Runtime lists every provider that it was built with, whether or not its libraries are there."""
+    from onnx import parser
+
+    header = f'<ir_version: 8, opset_import: ["" : {_OPSET}]>'
+    model = parser.parse_model(header + "probe (float[1] x) => (float[1] y) { y = Relu(x) }")
+    try:
+        _open_session(model.SerializeToString(), provider, optimization=0)
+    except Exception:
+        return False
+    return True
+
+
+class OnnxInference(Workload):
+    """Inputs and outputs are in the host's memory, so a step includes both copies."""
+
+    def __init__(self, job: Job, provider: str, optimization: int) -> None:
+        self.job, self._subject = job, Subject(job, job.dtype)
+        self.facts, self.on_host = self._subject.facts, provider == CPU_PROVIDER
+        if job.model.family == "vision":
+            self._subject.network.to(job.dtype)  # ONNX wants batch norms of the same type as the rest
+        # The GPU's providers may use TF32 for fp32, as they do for their users.
+        self._rounding = "tf32" if job.precision == "fp32" and provider != CPU_PROVIDER else job.precision
+        with exported(self._subject) as path:
+            self._session = _open_session(_quantized(path) if job.precision == "int8" else path, provider, optimization)
+        self._inputs = {INPUT: self._subject.inputs.numpy()}
+        self.output = self._run()
+
+    def step(self) -> None:
+        self.output.copy_(self._run())
+
+    def fault(self) -> str | None:
+        return self._subject.fault(self.output, self._rounding)
+
+    def _run(self) -> torch.Tensor:
+        return torch.from_numpy(self._session.run([OUTPUT], self._inputs)[0])
+
+
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # we contact no address that the user did not name
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _open_session(model: Path | bytes, provider: str, optimization: int) -> Any:
+    runtime = _runtime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, _LEVELS[optimization])
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = runtime.InferenceSession(model, options, providers=[provider + _SUFFIX])
+    session.disable_fallback()
+    if provider + _SUFFIX not in session.get_providers():
+        raise CannotTest(f"ONNX Runtime could not start its {provider} provider, and fell back to the CPU")
+    return session
+
+
+def _quantized(path: Path) -> Path:
+    import onnx
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    model, target = onnx.load(path), path.with_name("int8.onnx")
+    del model.graph.value_info[:]  # the quantiser transposes weights, then trips over the exporter's old shapes
+    quantize_dynamic(model, target, weight_type=QuantType.QUInt8, use_external_data_format=True)
+    return target

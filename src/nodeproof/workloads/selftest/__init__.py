@@ -1,0 +1,1 @@
+"""The self-test's trials, and the faults that it injects."""

@@ -1,0 +1,11 @@
+import pytest
+from helpers.fleet_runs import write_summary
+
+from nodeproof.ingest.results import load_fleet
+from nodeproof.judge.fleet.diagnose import diagnose
+
+
+@pytest.fixture
+def judged(tmp_path):
+    """The diagnosis of SuperBench records."""
+    return lambda records: diagnose(load_fleet([write_summary(tmp_path / "summary.jsonl", records)])).diagnosis

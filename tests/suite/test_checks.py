@@ -1,0 +1,141 @@
+"""The real check bodies on the CPU: honest, with a flipped bit, and doing nothing."""
+
+import dataclasses
+import os
+from importlib.resources import files
+
+import pytest
+import torch
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.injection import BitFlip, NoOp, Saboteur, Slow
+from nodeproof.checks.timer import sample
+from nodeproof.device.nvidia import cuda
+from nodeproof.errors import CannotTest
+from nodeproof.probes.host import describe_host
+from nodeproof.records.inventory import Gpu
+from nodeproof.suite.registry import find_check
+
+METRICS = {
+    "gpu.gemm": {"fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8"},
+    "gpu.memory-bandwidth": {"copy", "triad"},
+    "gpu.memory-test": {"covered"},
+    "gpu.host-copy": {"h2d", "d2h"},
+    "gpu.peer-copy": {"bandwidth"},
+    "gpu.launch": {"queued", "round_trip"},
+    "gpu.burn": {"bf16"},
+    "gpu.units": {"sms_covered", "slowest_sm"},
+    "cpu.gemm": {"fp64", "fp32"},
+    "cpu.units": {"cores_covered"},
+    "host.memory": {"copy", "latency"},
+    "host.disk": {"write", "read", "random_write", "random_read"},
+}
+SMALL = {"seconds": 0.02, "size": 64, "mebibytes": 4, "rest": 0, "share": 0.1}
+
+
+def run_check(name, saboteur, **changes):
+    check, messages = find_check(name), {"measurement": [], "finding": [], "evidence": [], "fact": [], "step": []}
+    small = {
+        setting.name: SMALL[setting.name] for setting in dataclasses.fields(check.settings) if setting.name in SMALL
+    }
+    context = Context(
+        check=check,
+        emit=lambda kind, content: messages[kind].append(content),
+        gpus=[Gpu(index=index) for index in range({"host": 0, "gpu": 1, "node": 3}[check.scope])],
+        inventory=describe_host(),
+        simulated=True,
+        saboteur=saboteur,
+    )
+    threads, cores, variables = torch.get_num_threads(), os.sched_getaffinity(0), dict(os.environ)
+    try:
+        check.run(context, check.settings(**small | changes))
+    finally:  # a check expects a process of its own
+        torch.set_num_threads(threads)
+        os.sched_setaffinity(0, cores)
+        os.environ.update(variables)
+    return messages
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_an_honest_device_gives_verified_figures(name):
+    messages = run_check(name, Saboteur())
+    assert messages["finding"] == []
+    assert {m.metric for m in messages["measurement"]} - {"power"} == METRICS[name]
+    assert all(m.verified and m.value > 0 and m.samples >= 1 and m.spread >= 0 for m in messages["measurement"])
+
+
+@pytest.mark.parametrize("saboteur", [BitFlip, NoOp])
+@pytest.mark.parametrize("name", METRICS)
+def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, saboteur):
+    messages = run_check(name, saboteur())
+    assert {finding.severity for finding in messages["finding"]} == {"fail"}
+    assert not any(measurement.verified for measurement in messages["measurement"])
+    assert all(evidence.injected for evidence in messages["evidence"])
+
+
+def test_every_ordered_pair_of_gpus_is_copied():
+    pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", Saboteur())["measurement"]]
+    assert pairs == [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
+
+
+def test_the_burn_covers_every_format_and_phase():
+    steps = set(run_check("gpu.burn", Saboteur())["step"])
+    assert {f"formats, {name}" for name in METRICS["gpu.gemm"]} | {
+        "rounding, fp8",
+        "steps, bf16",
+        "sustained, bf16",
+    } <= steps
+
+
+def test_the_scratch_file_is_gone_and_a_missing_folder_is_no_pass(tmp_path):
+    run_check("host.disk", BitFlip(), path=str(tmp_path))
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(CannotTest, match="No such file"):
+        run_check("host.disk", Saboteur(), path=str(tmp_path / "absent"))
+
+
+def test_the_sampler_times_only_the_operation_and_stops_at_a_wrong_output():
+    events, answers = [], iter([True, True, True, False])
+
+    def clock(operation, calls):
+        events.append("timed")
+        return 8.0
+
+    def verify():
+        events.append("verified")
+        return next(answers)
+
+    timing = sample(print, verify, seconds=1e9, clock=clock, prepare=lambda: events.append("poisoned"))
+    assert events == ["poisoned", "timed", "verified"] * 4
+    assert (timing.seconds, timing.verified) == ([2.0] * 3, False)
+
+
+def test_the_slow_fault_does_five_calls_for_four():
+    calls = []
+    slowed = Slow().wrap(lambda: calls.append(1))
+    for _ in range(8):
+        slowed()
+    assert len(calls) == 10
+
+
+needs_nvrtc = pytest.mark.skipif(torch.version.cuda is None, reason="this build of torch has no NVRTC")
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("architecture", [70, 75, 80, 86, 89, 90, 100])
+def test_every_kernel_compiles_for_every_supported_gpu(architecture):
+    version = tuple(map(int, torch.version.cuda.split(".")))
+    if (architecture < 75 and version >= (13, 0)) or (architecture >= 100 and version < (12, 8)):
+        pytest.skip(f"CUDA {torch.version.cuda} does not build for sm_{architecture}")
+    assert files("nodeproof.device").joinpath("kernels", "units.cu").is_file()
+    for module in ("bandwidth", "patterns", "checksums", "units", "faulty_sm+units"):
+        assert cuda.compile_module(module, architecture).startswith(b"\x7fELF")
+
+
+@needs_nvrtc
+def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    code = cuda.cached_module("bandwidth", 90)
+    (entry,) = (tmp_path / "nodeproof").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
+    assert cuda.cached_module("bandwidth", 90) == code

@@ -1,0 +1,157 @@
+"""The checks behind SuperBench's names, with the CPU in the GPUs' place: honest runs pass, and faults are caught."""
+
+import json
+import os
+import threading
+from typing import get_args
+
+import msgspec
+import pytest
+import torch
+from helpers.commandline import nodeproof
+from helpers.h100 import recording
+from helpers.model_checks import Heard
+
+from nodeproof.checks.context import Context
+from nodeproof.checks.injection import saboteur_for
+from nodeproof.device.device import Device
+from nodeproof.device.nvidia import cuda
+from nodeproof.device.nvidia.cublas import Matrices
+from nodeproof.device.shapes import Product, Type
+from nodeproof.probes.host import describe_host
+from nodeproof.processes.pool import Pool
+from nodeproof.records.inventory import Gpu
+from nodeproof.records.results import Result
+from nodeproof.suite.registry import find_check
+from nodeproof.superbench.benchmarks import node as node_module
+from nodeproof.superbench.benchmarks.context import Group, Session
+from nodeproof.superbench.benchmarks.node import Node
+
+FEW = {"warm_up": 1, "samples": 2, "calls": 4}
+PEERS = [{"source": 0, "target": 1, "by": 1}, {"source": 1, "target": 0, "by": 0}]
+SETTINGS = [
+    ("gpu.gemm-shapes", {"products": [{"m": 33, "n": 5, "k": 7, "batch": 2}], **FEW}),
+    ("gpu.gemm-shapes", {"products": [{"type": "fp8-e4m3", "constant": True}], **FEW}),
+    *(("gpu.convolution", {"convolutions": [{"direction": way}], **FEW}) for way in ("forward", "data", "filter")),
+    ("gpu.stream", {"bytes": 4096}),
+    ("gpu.launch-events", {"launches": 10}),
+    ("gpu.copy-routes", {"bytes": 4096}),
+    ("gpu.copy-routes", {"routes": [{"name": "both", "engine": "sm", "copies": PEERS}]}),
+    ("gpu.copy-routes", {"routes": [{"name": "chase", "engine": "chase", "copies": PEERS[:1]}]}),
+    *(("host.stream", {"kernels": [name], "mebibytes": 1, "samples": 2}) for name in ("triad", "read", "update")),
+]
+
+
+def run(name, settings, inject=None):
+    check, heard, threads, cpus = find_check(name), Heard(), torch.get_num_threads(), os.sched_getaffinity(0)
+    gpus = [Gpu(index=index) for index in range({"host": 0, "gpu": 1, "node": 2}[check.scope])]
+    saboteur = saboteur_for(inject, 1)
+    context = Context(check=check, emit=heard, gpus=gpus, inventory=describe_host(), simulated=True, saboteur=saboteur)
+    torch.set_num_threads(1)
+    try:
+        check.run(context, msgspec.convert(settings, check.settings))
+    finally:
+        torch.set_num_threads(threads)
+        os.sched_setaffinity(0, cpus)
+    return heard
+
+
+@pytest.mark.parametrize("inject", [None, "slow", "bit-flip", "no-op"])
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_only_a_wrong_answer_fails(name, settings, inject):
+    heard, honest = run(name, settings, inject), inject in (None, "slow")
+    assert {measurement.verified for measurement in heard.measurements} == {honest}
+    assert {finding.severity for finding in heard.findings} == (set() if honest else {"fail"})
+
+
+@pytest.mark.parametrize("type", get_args(Type))
+@pytest.mark.parametrize("transposed", [False, True])
+def test_every_element_of_a_product_is_held_to_the_cpus_answer(type, transposed):
+    product = Product(type=type, m=70, n=72, k=48, batch=2, transpose_a=transposed, transpose_b=transposed)
+    matrices = Matrices(product, Device.cpu(), seed=3)
+    output = torch.empty(2, 72, 70, dtype=matrices.output_type)
+    matrices.multiplier(output, tune=False)()
+    assert matrices.is_right(output)
+    output[1, 71, 69] += 2
+    assert not matrices.is_right(output)
+
+
+def test_fast_fp8_sums_may_stall_but_not_disagree():
+    matrices = Matrices(Product(type="fp8-e4m3", m=4, n=4, k=16384, constant=True), Device.cpu(), seed=0)
+    outputs = [torch.full((1, 4, 4), value, dtype=torch.float16) for value in (32768, 16384, 0, 40000, 32768)]
+    outputs[-1][0, 1, 1] = 16384
+    assert list(map(matrices.is_right, outputs)) == [True, True, False, False, False]
+
+
+def test_a_case_that_cannot_run_is_untested_and_the_others_go_on():
+    routes = [
+        {"name": name, "engine": "dma", "copies": [{"source": None, "target": gpu, "by": gpu}]}
+        for name, gpu in (("absent", 5), ("there", 0))
+    ]
+    heard = run("gpu.copy-routes", {"routes": routes})
+    assert [finding.untested for finding in heard.findings] == [True] and heard.measurements[0].part == "there"
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
+def test_the_kernels_compile(architecture):
+    if torch.version.cuda is None:
+        pytest.skip("NVRTC comes with a CUDA build of torch")
+    assert b"chase" in cuda.compile_module("transfers", architecture)
+    assert b"fp64_product" in cuda.compile_module("fp64_product", architecture)
+
+
+def test_they_are_ordinary_checks(tmp_path):
+    names = sorted({name for name, _ in SETTINGS})
+    (tmp_path / "c.json").write_text(json.dumps({"checks": {"host.stream": {"mebibytes": 1}}}))
+    flags = ["--only", ",".join(names), "--config", tmp_path / "c.json", "--json"]
+    run = json.loads(nodeproof("check", *flags, env=recording(tmp_path)).stdout)
+    assert sorted((result["name"], result["status"]) for result in run["checks"]) == [(n, "passed") for n in names]
+
+
+@pytest.fixture(scope="module")
+def node():
+    with Pool() as pool:
+        yield Node(pool, threading.Event())
+
+
+LAYERS = {"warm_up": 0, "steps": 3, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
+SHARDS = {"rows": 7, "depth": 9, "columns": 5, "steps": 2}  # odd, so that no row is made of 8-byte words
+OVERLAP = {"rows": 3, "depth": 5, "columns": 7, "message": 9, "ratio": 2, "rounds": 3, "steps": 2}
+LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 16, "sequence_length": 4, "steps": 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "inject"),
+    [
+        ("net.layers", LAYERS | {"precision": "bfloat16"}, None),
+        ("net.layers", LAYERS | {"computation": "addmm", "communication": "all_gather", "activation": "tanh"}, None),
+        ("net.layers", LAYERS | {"computation": "mul", "communication": "all_to_all", "activation": "sigmoid"}, None),
+        ("net.layers", LAYERS | {"computation": "mlp", "activation": "none", "precision": "float16"}, None),
+        ("net.layers", LAYERS, "bit-flip"),
+        *(("net.shards", SHARDS, inject) for inject in (None, "bit-flip")),
+        ("net.shards", SHARDS | {"joins": ["all_gather"]}, "no-op"),
+        *(("net.overlap", OVERLAP, inject) for inject in (None, "bit-flip", "no-op")),
+        ("model.data-parallel", LSTM, None),
+        ("model.data-parallel", LSTM, "no-op"),
+    ],
+)
+def test_two_ranks_and_the_return_code_of_a_wrong_answer(node, monkeypatch, name, settings, inject):
+    honest = node_module.Assignment
+    monkeypatch.setattr(node_module, "Assignment", lambda **fields: honest(**fields | {"injection": inject}))
+    session = Session("test", node, Group(), 0, bin_dir=None, raw_writes=False)
+    result = session.together(name, settings, 2, on_cpu=True)
+    assert (session.code, result.facts["ranks"]) == (3 if inject else 0, 2), session.notes
+    assert {measurement.verified for measurement in result.measurements} == {not inject}
+
+
+@pytest.mark.parametrize(("lenient", "targets", "code"), [(True, (5, 0), 0), (True, (5,), 34), (False, (5, 0), 34)])
+def test_only_a_default_list_may_lose_some_cases(tmp_path, monkeypatch, lenient, targets, code):
+    monkeypatch.setenv(*recording(tmp_path).popitem())
+    routes = [{"name": f"to {n}", "engine": "dma", "copies": [{"source": None, "target": n, "by": n}]} for n in targets]
+    heard = run("gpu.copy-routes", {"routes": routes})
+    result = Result(name="x", target="host", status="passed", measurements=heard.measurements, observed=heard.findings)
+    with Pool() as pool:
+        monkeypatch.setattr(node := Node(pool, threading.Event()), "run", lambda *_: [result])
+        session = Session("test", node, Group(), 0, bin_dir=None, raw_writes=False)
+        session.measure("gpu.copy-routes", None, lenient=lenient)
+    assert session.code == code and "to 5 could not be run" in session.notes[0]
