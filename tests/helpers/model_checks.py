@@ -9,7 +9,7 @@ import yaml
 
 from helpers.commandline import nodeproof
 from nodeproof.checks.context import Context
-from nodeproof.checks.injection import saboteur_for
+from nodeproof.checks.injection import injector_for
 from nodeproof.suite.registry import find_check
 
 TINY_TEXT = {"layers": 1, "hidden_size": 32, "heads": 2, "intermediate_size": 32, "sequence_length": 8}
@@ -40,7 +40,7 @@ class Heard:
 
 def run_check(name, *, inject=None, gpus=(), **settings):
     check, heard, threads = find_check(name), Heard(), torch.get_num_threads()
-    context = Context(check=check, emit=heard, gpus=list(gpus), simulated=True, saboteur=saboteur_for(inject, 1))
+    context = Context(check=check, emit=heard, gpus=list(gpus), simulated=True, saboteur=injector_for(inject, 1))
     torch.set_num_threads(1)  # tiny models on a shared machine are many times slower with more
     try:
         check.run(context, msgspec.convert(settings, check.settings))

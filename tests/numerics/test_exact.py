@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from nodeproof.device.device import Device
 from nodeproof.numerics.correlate import MAX_LENGTH, correlate
-from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.formats import ACCUMULATOR_BITS, FORMATS, FP8_CHAIN, product_budget, safe_ranges
 from nodeproof.numerics.patterns import Pattern, pattern_round
 from nodeproof.verify.cores import KNOWN_ANSWERS
@@ -95,7 +95,7 @@ def test_each_format_stores_its_inputs_exactly_and_the_checksums_are_the_product
 
 def test_weights_are_odd_and_distinct_at_the_largest_size():
     weights = draw_factors(
-        Problem(format="bf16", rows=32, columns=32768, depth=32, left_range=1, right_range=1), 7
+        GemmProblem(format="bf16", rows=32, columns=32768, depth=32, left_range=1, right_range=1), 7
     ).weights
     assert (len(set(weights.tolist())), (weights % 2).min(), weights.max() < 2**31) == (32768, 1, True)
 

@@ -34,7 +34,7 @@ def test_a_gpu_s_place_on_the_bus(tmp_path):
     for device in slot.glob("0000:*"):
         (tmp_path / "bus/pci/devices" / device.name).symlink_to(device)
     assert [(card.pci, card.driver) for card in pci.nvidia_gpus(tmp_path)] == [("0000:18:00", None)]
-    assert pci.place_of(pci_address("00000000:18:00.0"), tmp_path) == pci.Place(1, "0000:16:01.0", 8)
+    assert pci.place_of(pci_address("00000000:18:00.0"), tmp_path) == pci.PciLocation(1, "0000:16:01.0", 8)
 
 
 def test_infiniband_ports(tmp_path):

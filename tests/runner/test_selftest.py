@@ -9,7 +9,7 @@ import pytest
 from helpers import h100
 from helpers.commandline import FIXTURES, nodeproof
 
-from nodeproof.checks.injection import BitFlip, Saboteur
+from nodeproof.checks.injection import BitFlip, FaultInjector
 from nodeproof.device.device import Device
 from nodeproof.errors import InputError
 from nodeproof.judge.selftest import judge_replay, judge_selftest
@@ -61,7 +61,7 @@ def test_the_selftest_s_verdict(caught, located, changes, verdict):
 def test_stored_evidence_opens_whole_and_replays(path):
     evidence = load_evidence(path)
     assert json.loads(path.read_text()).items() <= msgspec.to_builtins(evidence).items()
-    assert replay(evidence, Device.cpu(), 0, Saboteur()) == (1, None)
+    assert replay(evidence, Device.cpu(), 0, FaultInjector()) == (1, None)
     _, found = replay(evidence, Device.cpu(), 0, BitFlip())
     assert (found.operation, found.seed) == (evidence.operation, evidence.seed)
 

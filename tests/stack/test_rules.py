@@ -8,7 +8,7 @@ from helpers.stacks import FIXTURES, INDEX, judge_file, judge_text, machine, out
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.answer import supported
 from nodeproof.stack.container import MalformedRequirement, satisfies
-from nodeproof.stack.fixes import Step, assess
+from nodeproof.stack.fixes import FixStep, assess
 from nodeproof.stack.targets import parse_targets
 
 OLD, NO_CODE, CPU, MISMATCH = "driver-too-old", "no-kernel-image", "cpu-only-build", "package-mismatch"
@@ -219,7 +219,7 @@ def test_a_failure_has_a_fix_that_runs(text, where, expected):
             there = machine(f"{Dotted.find(line)} {there.gpu}")
         else:
             kind = {"FROM": "base image", "Rebuild": "rebuild"}.get(line.split()[0], "command")
-            stack = Step(line, kind).apply(stack)
+            stack = FixStep(line, kind).apply(stack)
     assert assess(stack, there)[1].verdict == "runs", found.fix
 
 

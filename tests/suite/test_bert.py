@@ -35,9 +35,9 @@ def test_a_healthy_device_passes_and_does_the_same_work_with_any_seed(nodeproof_
     assert measurements[0].value / measurements[1].value == pytest.approx(others[0].value / others[1].value, rel=1e-4)
 
 
-@pytest.mark.parametrize(("saboteur", "words"), [(BitFlip(), "different bits"), (NoOp(), "no step gave a result")])
-def test_injected_faults_are_caught(saboteur, words):
-    findings, measurements = run(saboteur=saboteur)
+@pytest.mark.parametrize(("injector", "words"), [(BitFlip(), "different bits"), (NoOp(), "no step gave a result")])
+def test_injected_faults_are_caught(injector, words):
+    findings, measurements = run(saboteur=injector)
     assert (words in findings, measurements) == (True, [])
 
 

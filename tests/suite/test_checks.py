@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.injection import BitFlip, NoOp, Saboteur, Slow
+from nodeproof.checks.injection import BitFlip, FaultInjector, NoOp, Slow
 from nodeproof.checks.timer import sample
 from nodeproof.device.nvidia import cuda
 from nodeproof.errors import CannotTest
@@ -33,7 +33,7 @@ METRICS = {
 SMALL = {"seconds": 0.02, "size": 64, "mebibytes": 4, "rest": 0, "share": 0.1}
 
 
-def run_check(name, saboteur, **changes):
+def run_check(name, injector, **changes):
     check, messages = find_check(name), {"measurement": [], "finding": [], "evidence": [], "fact": [], "step": []}
     small = {
         setting.name: SMALL[setting.name] for setting in dataclasses.fields(check.settings) if setting.name in SMALL
@@ -44,7 +44,7 @@ def run_check(name, saboteur, **changes):
         gpus=[Gpu(index=index) for index in range({"host": 0, "gpu": 1, "node": 3}[check.scope])],
         inventory=describe_host(),
         simulated=True,
-        saboteur=saboteur,
+        saboteur=injector,
     )
     threads, cores, variables = torch.get_num_threads(), os.sched_getaffinity(0), dict(os.environ)
     try:
@@ -58,28 +58,28 @@ def run_check(name, saboteur, **changes):
 
 @pytest.mark.parametrize("name", METRICS)
 def test_an_honest_device_gives_verified_figures(name):
-    messages = run_check(name, Saboteur())
+    messages = run_check(name, FaultInjector())
     assert messages["finding"] == []
     assert {m.metric for m in messages["measurement"]} - {"power"} == METRICS[name]
     assert all(m.verified and m.value > 0 and m.samples >= 1 and m.spread >= 0 for m in messages["measurement"])
 
 
-@pytest.mark.parametrize("saboteur", [BitFlip, NoOp])
+@pytest.mark.parametrize("injector", [BitFlip, NoOp])
 @pytest.mark.parametrize("name", METRICS)
-def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, saboteur):
-    messages = run_check(name, saboteur())
+def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, injector):
+    messages = run_check(name, injector())
     assert {finding.severity for finding in messages["finding"]} == {"fail"}
     assert not any(measurement.verified for measurement in messages["measurement"])
     assert all(evidence.injected for evidence in messages["evidence"])
 
 
 def test_every_ordered_pair_of_gpus_is_copied():
-    pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", Saboteur())["measurement"]]
+    pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", FaultInjector())["measurement"]]
     assert pairs == [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
 
 
 def test_the_burn_covers_every_format_and_phase():
-    steps = set(run_check("gpu.burn", Saboteur())["step"])
+    steps = set(run_check("gpu.burn", FaultInjector())["step"])
     assert {f"formats, {name}" for name in METRICS["gpu.gemm"]} | {
         "rounding, fp8",
         "steps, bf16",
@@ -91,7 +91,7 @@ def test_the_scratch_file_is_gone_and_a_missing_folder_is_no_pass(tmp_path):
     run_check("host.disk", BitFlip(), path=str(tmp_path))
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(CannotTest, match="No such file"):
-        run_check("host.disk", Saboteur(), path=str(tmp_path / "absent"))
+        run_check("host.disk", FaultInjector(), path=str(tmp_path / "absent"))
 
 
 def test_the_sampler_times_only_the_operation_and_stops_at_a_wrong_output():

@@ -13,19 +13,19 @@ from helpers.h100 import recording
 from helpers.model_checks import Heard
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.injection import saboteur_for
+from nodeproof.checks.injection import injector_for
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
 from nodeproof.device.nvidia.cublas import Matrices
-from nodeproof.device.shapes import Product, Type
+from nodeproof.device.shapes import Gemm, Type
 from nodeproof.probes.host import describe_host
 from nodeproof.processes.pool import Pool
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Result
 from nodeproof.suite.registry import find_check
 from nodeproof.superbench.benchmarks import node as node_module
-from nodeproof.superbench.benchmarks.context import Group, Session
-from nodeproof.superbench.benchmarks.node import Node
+from nodeproof.superbench.benchmarks.context import BenchmarkContext, HostGroup
+from nodeproof.superbench.benchmarks.node import NodeChecks
 
 FEW = {"warm_up": 1, "samples": 2, "calls": 4}
 PEERS = [{"source": 0, "target": 1, "by": 1}, {"source": 1, "target": 0, "by": 0}]
@@ -45,8 +45,8 @@ SETTINGS = [
 def run(name, settings, inject=None):
     check, heard, threads, cpus = find_check(name), Heard(), torch.get_num_threads(), os.sched_getaffinity(0)
     gpus = [Gpu(index=index) for index in range({"host": 0, "gpu": 1, "node": 2}[check.scope])]
-    saboteur = saboteur_for(inject, 1)
-    context = Context(check=check, emit=heard, gpus=gpus, inventory=describe_host(), simulated=True, saboteur=saboteur)
+    injector = injector_for(inject, 1)
+    context = Context(check=check, emit=heard, gpus=gpus, inventory=describe_host(), simulated=True, saboteur=injector)
     torch.set_num_threads(1)
     try:
         check.run(context, msgspec.convert(settings, check.settings))
@@ -67,7 +67,7 @@ def test_only_a_wrong_answer_fails(name, settings, inject):
 @pytest.mark.parametrize("type", get_args(Type))
 @pytest.mark.parametrize("transposed", [False, True])
 def test_every_element_of_a_product_is_held_to_the_cpus_answer(type, transposed):
-    product = Product(type=type, m=70, n=72, k=48, batch=2, transpose_a=transposed, transpose_b=transposed)
+    product = Gemm(type=type, m=70, n=72, k=48, batch=2, transpose_a=transposed, transpose_b=transposed)
     matrices = Matrices(product, Device.cpu(), seed=3)
     output = torch.empty(2, 72, 70, dtype=matrices.output_type)
     matrices.multiplier(output, tune=False)()
@@ -77,7 +77,7 @@ def test_every_element_of_a_product_is_held_to_the_cpus_answer(type, transposed)
 
 
 def test_fast_fp8_sums_may_stall_but_not_disagree():
-    matrices = Matrices(Product(type="fp8-e4m3", m=4, n=4, k=16384, constant=True), Device.cpu(), seed=0)
+    matrices = Matrices(Gemm(type="fp8-e4m3", m=4, n=4, k=16384, constant=True), Device.cpu(), seed=0)
     outputs = [torch.full((1, 4, 4), value, dtype=torch.float16) for value in (32768, 16384, 0, 40000, 32768)]
     outputs[-1][0, 1, 1] = 16384
     assert list(map(matrices.is_right, outputs)) == [True, True, False, False, False]
@@ -111,7 +111,7 @@ def test_they_are_ordinary_checks(tmp_path):
 @pytest.fixture(scope="module")
 def node():
     with Pool() as pool:
-        yield Node(pool, threading.Event())
+        yield NodeChecks(pool, threading.Event())
 
 
 LAYERS = {"warm_up": 0, "steps": 3, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
@@ -138,7 +138,7 @@ LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 
 def test_two_ranks_and_the_return_code_of_a_wrong_answer(node, monkeypatch, name, settings, inject):
     honest = node_module.Assignment
     monkeypatch.setattr(node_module, "Assignment", lambda **fields: honest(**fields | {"injection": inject}))
-    session = Session("test", node, Group(), 0, bin_dir=None, raw_writes=False)
+    session = BenchmarkContext("test", node, HostGroup(), 0, bin_dir=None, raw_writes=False)
     result = session.together(name, settings, 2, on_cpu=True)
     assert (session.code, result.facts["ranks"]) == (3 if inject else 0, 2), session.notes
     assert {measurement.verified for measurement in result.measurements} == {not inject}
@@ -151,7 +151,7 @@ def test_only_a_default_list_may_lose_some_cases(tmp_path, monkeypatch, lenient,
     heard = run("gpu.copy-routes", {"routes": routes})
     result = Result(name="x", target="host", status="passed", measurements=heard.measurements, observed=heard.findings)
     with Pool() as pool:
-        monkeypatch.setattr(node := Node(pool, threading.Event()), "run", lambda *_: [result])
-        session = Session("test", node, Group(), 0, bin_dir=None, raw_writes=False)
+        monkeypatch.setattr(node := NodeChecks(pool, threading.Event()), "run", lambda *_: [result])
+        session = BenchmarkContext("test", node, HostGroup(), 0, bin_dir=None, raw_writes=False)
         session.measure("gpu.copy-routes", None, lenient=lenient)
     assert session.code == code and "to 5 could not be run" in session.notes[0]

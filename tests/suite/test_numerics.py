@@ -24,10 +24,10 @@ def _no_overrides(monkeypatch):
 def run(check, *, simulated=True, **options):
     said = defaultdict(list)
     gpus = [Gpu(index=0, uuid="GPU-0", name="Stand-in")] if check is GPU else []
-    ctx = Context(
+    context = Context(
         check=check, emit=lambda kind, what: said[kind].append(what), gpus=gpus, simulated=simulated, **options
     )
-    check.run(ctx, check.settings())
+    check.run(context, check.settings())
     facts = {name: value for fact in said["fact"] for name, value in fact.items()}
     return {finding.code: finding for finding in said["finding"]}, facts, said["measurement"][0]
 

@@ -10,7 +10,7 @@ import torch
 from helpers.commandline import nodeproof
 
 from nodeproof.device.device import open_cuda
-from nodeproof.numerics.exact import Problem
+from nodeproof.numerics.exact import GemmProblem
 from nodeproof.numerics.formats import FORMATS, safe_ranges
 from nodeproof.verify.matmul import multiplier_of, output_type, widening_gemm
 
@@ -86,7 +86,10 @@ def test_the_worst_case_of_each_safe_range_is_exact_on_the_hardware(name, balanc
     vectors = [np.full(depth, largest, np.int64) for largest in safe_ranges(FORMATS[name], depth, balance)]
     for vector in vectors:
         vector[7::29] = 1
-    storage, problem = getattr(torch, FORMATS[name].storage), Problem(format=name, rows=256, columns=256, depth=depth)
+    storage, problem = (
+        getattr(torch, FORMATS[name].storage),
+        GemmProblem(format=name, rows=256, columns=256, depth=depth),
+    )
     a, b = (torch.from_numpy(v).double().to(storage).to(device.torch).expand(256, depth).contiguous() for v in vectors)
     output = device.empty(256, 256, dtype=output_type(problem))
     multiplier_of(a, b.t(), problem, device)(output)

@@ -10,7 +10,7 @@ from nodeproof.errors import InputError
 from nodeproof.superbench.benchmarks import BENCHMARKS, items_of, listing
 from nodeproof.superbench.benchmarks.products import expand
 from nodeproof.superbench.config import patterns
-from nodeproof.superbench.config.load import Entry, Pattern, load_config
+from nodeproof.superbench.config.load import Entry, TrafficPattern, load_config
 
 TEXT = """\
 version: v0.12
@@ -173,7 +173,7 @@ def test_the_real_configs(sb, shared):
 
 def rounds(count, **pattern):
     hosts = list(map(str, range(count)))
-    return patterns.as_text(patterns.rounds_of(Pattern(**pattern), hosts, {}), hosts)
+    return patterns.as_text(patterns.rounds_of(TrafficPattern(**pattern), hosts, {}), hosts)
 
 
 def test_patterns():
@@ -202,7 +202,7 @@ def test_patterns_match_superbenchs_own_file(shared):
     files = {name: str(folder / f"ib_traffic_topo_aware_{name}.txt") for name in ("ibstat", "ibnetdiscover")}
     for block in (folder / "mpi_pattern.txt").read_text().strip().split("\n\n"):
         header, *expected = block.splitlines()
-        pattern = Pattern(type=header.split()[-1], batch=3, **files)
+        pattern = TrafficPattern(type=header.split()[-1], batch=3, **files)
         hosts = [f"node{n}" for n in range(8)]
         hosts = (folder / "ib_traffic_topo_aware_hostfile").read_text().split() if "topo" in header else hosts
         assert patterns.as_text(patterns.rounds_of(pattern, hosts, {}), hosts) == expected

@@ -11,14 +11,14 @@ from nodeproof.checks.outputs import difference
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Measurement, Result
 from nodeproof.superbench.benchmarks import BENCHMARKS
-from nodeproof.superbench.benchmarks.context import Group, Session
+from nodeproof.superbench.benchmarks.context import BenchmarkContext, HostGroup
 
 
 def asked(name, **parameters):
     """The checks and settings that a benchmark asks of its node."""
     requests = []
 
-    def run(check, settings, gpus, meeting):
+    def run(check, settings, gpus, rendezvous):
         requests.append((check, settings))
         made_up = Measurement(metric="other", value=1, unit="ms", better="lower", verified=False)
         return [Result(name=check, target="host", status="passed", measurements=[made_up])]
@@ -26,7 +26,9 @@ def asked(name, **parameters):
     found, cancel = SimpleNamespace(inventory=Inventory(gpus=[Gpu(index=0)])), SimpleNamespace(is_set=bool)
     node = SimpleNamespace(run=run, found=found, cancel=cancel, simulated=True)
     benchmark = BENCHMARKS[name]
-    benchmark.run(Session(name, node, Group(), 0, bin_dir=None, raw_writes=False), benchmark.values(parameters))
+    benchmark.run(
+        BenchmarkContext(name, node, HostGroup(), 0, bin_dir=None, raw_writes=False), benchmark.values(parameters)
+    )
     return requests
 
 

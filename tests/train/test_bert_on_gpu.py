@@ -13,7 +13,7 @@ from nodeproof.device.nvidia.cuda import kernel
 from nodeproof.errors import InputError
 from nodeproof.workloads.bert import fitting, verify
 from nodeproof.workloads.bert.examples import synthetic
-from nodeproof.workloads.bert.operands import Operands
+from nodeproof.workloads.bert.operands import GemmInputs
 from nodeproof.workloads.bert.recipe import Recipe
 from nodeproof.workloads.bert.shape import PACK_TOKENS, Shape
 from nodeproof.workloads.bert.trainer import Trainer
@@ -56,7 +56,7 @@ def test_dropout_has_its_rate_and_the_same_mask_in_both_passes():
     out, normalised, floats = torch.empty_like(ones), torch.empty_like(ones), torch.zeros(4, 1024, device="cuda")
     arguments = (ones, torch.zeros_like(ones), floats[0], floats[1], out, normalised, floats[2], seed, 6554, 48)
     kernel("bert", "add_norm", *arguments, blocks=256, threads=128)()
-    operands = Operands(False, 1, GPU.torch)
+    operands = GemmInputs(False, 1, GPU.torch)
     gradient = operands.make("", "dropout_backward", ones, seed, bias_gradient=floats[3], threshold=6554).rows.float()
     assert torch.equal(gradient == 0, normalised < 0)
     assert ((gradient == 0).float().mean().item(), gradient.mean().item()) == pytest.approx((0.1, 1), abs=0.005)

@@ -8,7 +8,7 @@ from helpers.model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
 from nodeproof.judge.rules.peers import judge_fingerprints
 from nodeproof.records.inventory import Gpu, Inventory
@@ -16,7 +16,7 @@ from nodeproof.records.results import Result
 from nodeproof.records.run import Run
 from nodeproof.workloads.models import fingerprint, training, workload
 from nodeproof.workloads.models.inference import Subject
-from nodeproof.workloads.models.networks import Job, build_network, count_parameters
+from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters
 from nodeproof.workloads.models.settings import ModelSettings, TrainSettings
 from nodeproof.workloads.models.table import MODELS
 
@@ -36,7 +36,7 @@ def test_the_table_has_every_classifier_of_torchvision():
     [("bert-large", 335e6), ("gpt2-xl", 1558e6), ("llama2-70b", 69e9), ("mixtral-8x7b", 46.7e9)],
 )
 def test_models_have_their_published_sizes(name, published):
-    job = Job(name, "fp32", 1, ModelSettings(), Device(torch.device("meta")))
+    job = ModelSpec(name, "fp32", 1, ModelSettings(), Device(torch.device("meta")))
     assert count_parameters(build_network(job, torch.float32)) == pytest.approx(published, rel=0.01)
 
 
@@ -107,7 +107,7 @@ def test_injected_faults_are_caught(check, fault, code):
 
 
 def test_an_output_that_is_a_little_wrong_in_one_sample_fails():
-    subject = Subject(Job("resnet18", "bf16", 6, ModelSettings(image_size=64), Device.cpu()), torch.bfloat16)
+    subject = Subject(ModelSpec("resnet18", "bf16", 6, ModelSettings(image_size=64), Device.cpu()), torch.bfloat16)
     output = subject.network(subject.inputs)
     assert subject.fault(output, "bf16") is None
     output[5] *= 1.1
@@ -132,7 +132,7 @@ def test_the_gpu_whose_fingerprint_differs_is_named(monkeypatch):
 
 def test_fingerprints_of_other_work_are_not_compared():
     def name(**changes):
-        return fingerprint.name_of(Job("lstm", "fp32", 4, TrainSettings(**changes), Device.cpu()))
+        return fingerprint.name_of(ModelSpec("lstm", "fp32", 4, TrainSettings(**changes), Device.cpu()))
 
     assert name() == name(steps=7) != name(sequence_length=9)
 
@@ -177,7 +177,7 @@ def test_one_impossible_model_does_not_stop_the_next():
 
 class Sleeper(workload.Workload):
     def __init__(self):
-        self.job, self.output = Job("lstm", "fp32", 1, ModelSettings(), Device.cpu()), torch.zeros(1)
+        self.job, self.output = ModelSpec("lstm", "fp32", 1, ModelSettings(), Device.cpu()), torch.zeros(1)
 
     def step(self):
         time.sleep(0.001)
@@ -189,7 +189,7 @@ class Sleeper(workload.Workload):
 @pytest.mark.parametrize(("seconds", "stopped", "steps"), [(60, "steady", 16), (0, "seconds", 3)])
 def test_timing_stops_when_steady_or_out_of_time(monkeypatch, seconds, stopped, steps):
     monkeypatch.setattr(workload, "wall_clock", lambda step, calls: 0.1)
-    timed = workload.time_steps(Sleeper(), workload.stepper(Sleeper(), Saboteur()), warmup=1, seconds=seconds)
+    timed = workload.time_steps(Sleeper(), workload.stepper(Sleeper(), FaultInjector()), warmup=1, seconds=seconds)
     assert (timed.stopped, len(timed.timing.seconds)) == (stopped, steps)
 
 

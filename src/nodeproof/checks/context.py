@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.spec import Check
 from nodeproof.checks.timer import Timing
 from nodeproof.errors import CannotTest
@@ -34,7 +34,7 @@ class Context:
     seed: int = 0  # the same for every GPU of a run
     origin: float = field(default_factory=time.monotonic)  # when the run began
     simulated: bool = False  # the CPU stands in for the GPUs
-    saboteur: Saboteur = field(default_factory=Saboteur)
+    saboteur: FaultInjector = field(default_factory=FaultInjector)
 
     @property
     def gpu(self) -> Gpu:

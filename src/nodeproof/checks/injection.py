@@ -1,6 +1,6 @@
 """Faults injected on purpose, in the data path and out of the detectors' sight.
 
-A check hands every operation that it verifies to `Saboteur.wrap`, with the memory that the operation writes. It
+A check hands every operation that it verifies to `FaultInjector.wrap`, with the memory that the operation writes. It
 gets an operation back, and cannot tell whether that one is honest.
 """
 
@@ -20,7 +20,7 @@ PROCESS_FAULTS: tuple[Injection, ...] = ("hang", "crash", "cuda-fault")
 Output = Callable[[], Any]
 
 
-class Saboteur:
+class FaultInjector:
     """Leaves everything alone. Subclasses do the damage."""
 
     armed = False
@@ -29,7 +29,7 @@ class Saboteur:
         return operation
 
 
-class BitFlip(Saboteur):
+class BitFlip(FaultInjector):
     """Flips one low bit of the output, in another place after each call."""
 
     armed = True
@@ -47,14 +47,14 @@ class BitFlip(Saboteur):
         return flipped
 
 
-class NoOp(Saboteur):
+class NoOp(FaultInjector):
     armed = True
 
     def wrap(self, operation: Operation, output: Output | None = None) -> Operation:
         return lambda: None
 
 
-class Slow(Saboteur):
+class Slow(FaultInjector):
     """Does every fourth call twice, so the device really delivers 20% less."""
 
     armed = True
@@ -70,7 +70,7 @@ class Slow(Saboteur):
         return slowed
 
 
-class Stall(Saboteur):
+class Stall(FaultInjector):
     """For the host, whose calls end when their work does: waits a quarter as long again, to the same effect."""
 
     armed = True
@@ -95,13 +95,13 @@ def as_bytes(data: Any) -> tuple[Any, int]:
     return data.view(-1).view(torch.uint8), data.element_size()
 
 
-def saboteur_for(injection: Injection | None, seed: int, on_gpu: bool = True) -> Saboteur:
-    makers: dict[Injection | None, Callable[[], Saboteur]] = {
+def injector_for(injection: Injection | None, seed: int, on_gpu: bool = True) -> FaultInjector:
+    makers: dict[Injection | None, Callable[[], FaultInjector]] = {
         "bit-flip": lambda: BitFlip(seed),
         "no-op": NoOp,
         "slow": Slow if on_gpu else Stall,
     }
-    return makers.get(injection, Saboteur)()
+    return makers.get(injection, FaultInjector)()
 
 
 def break_process(injection: Injection, on_gpu: bool) -> NoReturn:

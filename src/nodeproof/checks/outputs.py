@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.timer import Timing, sample
 from nodeproof.device.device import Device
 from nodeproof.numerics.patterns import differing_bits
@@ -65,7 +65,7 @@ def difference(actual: Tensor, expected: Tensor) -> Difference | None:
 class Outputs:
     """Each call of a batch writes an output of its own, so that every timed call is verified."""
 
-    def __init__(self, expected: Tensor, write: Callable[[Tensor], object], saboteur: Saboteur) -> None:
+    def __init__(self, expected: Tensor, write: Callable[[Tensor], object], injector: FaultInjector) -> None:
         self.expected = expected
         self.tensors = [self._allocate() for _ in range(BATCH)]
         self.wrong: Difference | None = None
@@ -75,7 +75,7 @@ class Outputs:
             self._latest = next(turns)
             write(self._latest)
 
-        self.write = saboteur.wrap(write_next, lambda: self._latest)
+        self.write = injector.wrap(write_next, lambda: self._latest)
 
     def _allocate(self) -> Tensor:
         return torch.empty_like(self.expected)

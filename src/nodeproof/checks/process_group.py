@@ -40,13 +40,13 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
     context: Context
     device: Device
     rank: int
     size: int
 
-    def highest(self, value: float) -> float:
+    def all_reduce_max(self, value: float) -> float:
         """Of all ranks. It also waits for them."""
         shared = torch.tensor([value], dtype=torch.float64, device=self.device.torch)
         dist.all_reduce(shared, dist.ReduceOp.MAX)
@@ -62,7 +62,7 @@ class Group:
         pilot = take(1)
         if not pilot.verified:
             return pilot
-        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.highest(time.monotonic() - pilot.start)))))
+        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.all_reduce_max(time.monotonic() - pilot.start)))))
 
     def time_steps(self, name: str, case: Case, warm_up: int, steps: int) -> Timing:
         """Single calls by the host's clock, since launching them and waiting for them is part of a step."""
@@ -95,7 +95,7 @@ class Group:
             for outputs in batch:
                 for output, initial in zip(outputs, case.initial, strict=True):
                     poison(output) if initial is None else output.copy_(initial)
-            self.highest(0)
+            self.all_reduce_max(0)
 
         def call() -> None:
             nonlocal latest
@@ -103,14 +103,14 @@ class Group:
             case.call(latest)
 
         def clock(operation: Operation, count: int) -> float:
-            return self.highest(own_clock(operation, count))
+            return self.all_reduce_max(own_clock(operation, count))
 
         def verify() -> bool:
             pairs = (pair for outputs in batch for pair in zip(outputs, case.expected, strict=True))
             wrong = next(filter(None, (difference(*pair) for pair in pairs)), None) if case.checked else None
             if wrong:
                 self.context.emit("wrong", f"{name}: {wrong}")
-            return not self.highest(wrong is not None)
+            return not self.all_reduce_max(wrong is not None)
 
         def take(samples: int) -> Timing:
             # A count, never a time: ranks that stopped at different moments would wait for each other for ever.
@@ -121,8 +121,8 @@ class Group:
         return take
 
 
-def join(context: Context, rank: Rank) -> Group:
-    meeting, on_gpu = rank.meeting, bool(context.gpus) and not context.simulated
+def join(context: Context, rank: Rank) -> ProcessGroup:
+    rendezvous, on_gpu = rank.rendezvous, bool(context.gpus) and not context.simulated
     backend = "nccl" if on_gpu else "gloo"
     torch.set_num_threads(1)
     if on_gpu and torch.cuda.device_count() > rank.local:
@@ -131,22 +131,22 @@ def join(context: Context, rank: Rank) -> Group:
     if not dist.is_backend_available(backend):
         raise CannotTest(f"torch {torch.__version__} was built without {backend}", "torch-unusable")
     store: Store
-    if meeting.nodes == 1:
-        os.environ["GLOO_SOCKET_IFNAME"] = meeting.interface
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", meeting.interface)
+    if rendezvous.nodes == 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = rendezvous.interface
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", rendezvous.interface)
         store = FileStore(rank.file, rank.total)
     else:  # NCCL chooses its interfaces as it would for the user's own job
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", meeting.interface)
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", rendezvous.interface)
         first = rank.number == 0
         store = TCPStore(
-            meeting.address,
-            meeting.port,
+            rendezvous.address,
+            rendezvous.port,
             is_master=first,
             timeout=_PATIENCE,
             wait_for_workers=False,
-            master_listen_fd=meeting.listener if first else None,
+            master_listen_fd=rendezvous.listener if first else None,
         )
-        store = PrefixStore(meeting.token, store)
+        store = PrefixStore(rendezvous.token, store)
     dist.init_process_group(
         backend,
         store=store,
@@ -158,6 +158,6 @@ def join(context: Context, rank: Rank) -> Group:
     if rank.number == 0:
         context.fact("backend", backend)
         context.fact("ranks", rank.total)
-        return Group(context, device, rank.number, rank.total)
+        return ProcessGroup(context, device, rank.number, rank.total)
     quiet = replace(context, emit=lambda kind, content: context.emit(kind, content) if kind == "wrong" else None)
-    return Group(quiet, device, rank.number, rank.total)
+    return ProcessGroup(quiet, device, rank.number, rank.total)

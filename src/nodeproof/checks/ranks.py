@@ -24,7 +24,7 @@ RankCount = Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one f
 
 
 @dataclass(frozen=True, kw_only=True)
-class Meeting:
+class Rendezvous:
     """Where the ranks of a group find each other. Within one node they use a file, and nothing listens."""
 
     nodes: int = 1
@@ -41,22 +41,22 @@ class Rank:
     number: int
     local: int
     total: int
-    meeting: Meeting
+    rendezvous: Rendezvous
     file: str
 
 
-def run_ranks(context: Context, count: int, meeting: Meeting, work: Callable[[Context, Rank], None]) -> None:
+def run_ranks(context: Context, count: int, rendezvous: Rendezvous, work: Callable[[Context, Rank], None]) -> None:
     """`work` reports through its context, and may emit "wrong" with the words for an output that is."""
     if count > len(context.gpus) > 0:
         raise CannotTest(f"{count} ranks need as many GPUs, and {len(context.gpus)} can be used")
     count = count or len(context.gpus) or _CPU_RANKS
-    context.step(f"starting {count * meeting.nodes} ranks")
+    context.step(f"starting {count * rendezvous.nodes} ranks")
     forking, processes, wrong = multiprocessing.get_context("fork"), {}, dict[int, str]()
     with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
         try:
             for local in range(count):
-                number, total = meeting.node * count + local, meeting.nodes * count
-                rank = Rank(number=number, local=local, total=total, meeting=meeting, file=f"{folder}/store")
+                number, total = rendezvous.node * count + local, rendezvous.nodes * count
+                rank = Rank(number=number, local=local, total=total, rendezvous=rendezvous, file=f"{folder}/store")
                 reader, writer = forking.Pipe(duplex=False)
                 process = forking.Process(target=_become_rank, args=(context, rank, writer, work))
                 process.start()

@@ -14,16 +14,18 @@ from nodeproof.report.terminal.console import print_table
 
 
 @dataclass
-class Setting:
+class SettingDescription:
     name: str
     default: object
     help: str
 
 
-def settings_in(owner: type) -> list[Setting]:
+def settings_in(owner: type) -> list[SettingDescription]:
     (_,), schemas = msgspec.json.schema_components([owner])
     properties, defaults = schemas[owner.__name__]["properties"], msgspec.to_builtins(owner())
-    return [Setting(name, default, properties[name].get("description", "")) for name, default in defaults.items()]
+    return [
+        SettingDescription(name, default, properties[name].get("description", "")) for name, default in defaults.items()
+    ]
 
 
 def listing(checks: list[Check[Any]]) -> dict[str, Any]:

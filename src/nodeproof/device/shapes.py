@@ -12,7 +12,7 @@ Type = Literal[
 
 
 @dataclass(frozen=True, kw_only=True)
-class Product:
+class Gemm:
     type: Type = "bf16"  # fp16-sums also adds in 16 bits; int8-narrow has an 8-bit output
     m: Side = 4096
     n: Side = 4096

@@ -14,7 +14,7 @@ from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.fleet.links.measure import find_endpoint, measure_link
 from nodeproof.fleet.links.schedule import full_scan, quick_scan
 from nodeproof.fleet.store import FleetPlan, Store
-from nodeproof.fleet.verdict import Outcome, conclude, slow_checks, with_repeat
+from nodeproof.fleet.verdict import FleetResult, conclude, slow_checks, with_repeat
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.links import Pair
@@ -42,7 +42,7 @@ def run_fleet(
 ) -> Assessment:
     """Whatever `store` already holds of this plan is not done again. Setting `cancel` stops the work on the nodes."""
     store.save_plan(plan)
-    outcome = Outcome()
+    outcome = FleetResult()
 
     async def work() -> None:
         async with Connections(launcher, reach) as connections:
@@ -68,7 +68,7 @@ class _Coordinator:
     store: Store
     baseline: Baseline | None
     observer: FleetObserver
-    outcome: Outcome
+    outcome: FleetResult
 
     async def carry_out(self) -> None:
         waiting = await asyncio.to_thread(lambda: [n for n in self.plan.nodes if not self.store.is_finished(n)])

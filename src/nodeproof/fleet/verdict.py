@@ -31,7 +31,7 @@ _ACTIONS: dict[Loss, str] = {
 
 
 @dataclass
-class Outcome:
+class FleetResult:
     lost: dict[str, NodeLost] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     scanned: list[str] = field(default_factory=list)  # the nodes that took part in a scan to its end
@@ -61,7 +61,7 @@ def with_repeat(first: Run, second: Run) -> Run:
     return judge(first)
 
 
-def conclude(plan: FleetPlan, store: Store, outcome: Outcome, baseline: Baseline | None) -> Assessment:
+def conclude(plan: FleetPlan, store: Store, outcome: FleetResult, baseline: Baseline | None) -> Assessment:
     table = _table(store, traces=True)
     by_link, notes = judge_links(outcome.scanned, outcome.links) if outcome.scanned else ({}, [])
     cleared = set(outcome.scanned) - by_link.keys() if not any(note.untested for note in notes) else set()

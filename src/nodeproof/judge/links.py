@@ -29,7 +29,7 @@ class Fault:
     text: str
 
 
-class Standing:
+class LinkSummary:
     """Each node's good and bad partners. A pair is good if any test of it was, unless data arrived damaged."""
 
     def __init__(self, links: Sequence[Link]) -> None:
@@ -91,7 +91,7 @@ def usual_figures(links: Sequence[Link]) -> dict[str, tuple[float, str]]:
 
 def judge_links(nodes: Sequence[str], links: Sequence[Link]) -> tuple[dict[str, list[Finding]], list[Finding]]:
     """Findings by node, and those about the fleet. `nodes` are the ones that took part to the end."""
-    standing, by_node = Standing(links), defaultdict[str, list[Finding]](list)
+    standing, by_node = LinkSummary(links), defaultdict[str, list[Finding]](list)
     fleet = [*_judge_paths(standing), *_judge_gaps(standing, links)]
     for node in nodes if standing.usual else ():
         if witnesses := standing.witnesses(node):
@@ -116,7 +116,7 @@ def judge_links(nodes: Sequence[str], links: Sequence[Link]) -> tuple[dict[str, 
     return dict(by_node), fleet
 
 
-def _judge_paths(standing: Standing) -> Iterator[Finding]:
+def _judge_paths(standing: LinkSummary) -> Iterator[Finding]:
     """Faults that belong to no node. Damaged data is never let go, even where nobody can be blamed for it."""
     damaged = [pair for pair, faults in standing.faults.items() if faults[0].code == "link-corrupts"]
     unblamed = [pair for pair in damaged if not any(map(standing.witnesses, pair))]
@@ -136,7 +136,7 @@ def _judge_paths(standing: Standing) -> Iterator[Finding]:
         yield _finding("more-paths", "warn", message, "Look for their pattern in the report's matrix.")
 
 
-def _judge_gaps(standing: Standing, links: Sequence[Link]) -> Iterator[Finding]:
+def _judge_gaps(standing: LinkSummary, links: Sequence[Link]) -> Iterator[Finding]:
     nowhere = {part: why for link in links for part, why in link.failed.items() if part not in standing.usual}
     for part, reason in nowhere.items():
         message = f"{part} worked between no two nodes: {reason.rstrip('.')}."
@@ -149,7 +149,7 @@ def _judge_gaps(standing: Standing, links: Sequence[Link]) -> Iterator[Finding]:
 
 def link_matrices(nodes: Sequence[str], links: Sequence[Link]) -> list[LinkMatrix]:
     """One for each part. A pair that was tested twice shows its latest figure."""
-    standing, position = Standing(links), {node: number for number, node in enumerate(nodes)}
+    standing, position = LinkSummary(links), {node: number for number, node in enumerate(nodes)}
     matrices = []
     for part, (_, unit) in standing.usual.items():
         cells, bad = dict[tuple[int, int], float | None](), set()

@@ -55,7 +55,7 @@ def assert_close(
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorComparison:
     actual: Array
     expected: Array
     stored: tuple[Precision, Precision]
@@ -114,7 +114,7 @@ def compare(
     *,
     scale: float | None = None,
     equal_nan: bool = False,
-) -> Comparison:
+) -> TensorComparison:
     """What `assert_close` judges. Only a difference in shape raises AssertionError here."""
     __tracebackhide__ = True
     if not isinstance(terms, numbers.Integral) or terms < 1:
@@ -126,7 +126,7 @@ def compare(
     if got.shape != wanted.shape:
         raise AssertionError(f"The shapes differ: actual is {got.shape}, expected is {wanted.shape}.")
     scale = None if scale is None else _size("scale", scale)
-    return Comparison(got, wanted, (got_as, wanted_as), effective, int(terms), explicit, scale, equal_nan)
+    return TensorComparison(got, wanted, (got_as, wanted_as), effective, int(terms), explicit, scale, equal_nan)
 
 
 def widen(value: Any) -> tuple[Array, Precision]:
@@ -160,7 +160,7 @@ def _size(name: str, value: float) -> float:
     return float(value)
 
 
-def _explain(comparison: Comparison) -> str:
+def _explain(comparison: TensorComparison) -> str:
     ratio = comparison.ratio
     bad = np.flatnonzero(ratio > 1)
     if comparison.explicit:
@@ -182,7 +182,7 @@ def _explain(comparison: Comparison) -> str:
     return "\n".join(lines)
 
 
-def hint(comparison: Comparison) -> str | None:
+def hint(comparison: TensorComparison) -> str | None:
     """The likeliest cause of a mismatch."""
     bad = comparison.ratio > 1
     actual, expected = comparison.actual[bad], comparison.expected[bad]
@@ -213,7 +213,7 @@ def hint(comparison: Comparison) -> str | None:
     return None
 
 
-def _lower_precision(comparison: Comparison) -> Precision | None:
+def _lower_precision(comparison: TensorComparison) -> Precision | None:
     """The precision that explains both the worst error and the typical one."""
     with np.errstate(all="ignore"):
         size = np.maximum(np.abs(comparison.reference), scale_of(comparison.reference, comparison.terms))

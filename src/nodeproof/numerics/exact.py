@@ -20,7 +20,7 @@ Side = Annotated[int, Meta(ge=32, le=32768, multiple_of=16)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class GemmProblem:
     """With a seed, all that is needed to make the same product again: (rows x depth) times (depth x columns)."""
 
     format: FormatName
@@ -69,7 +69,7 @@ class Operand:
 class Factors:
     """The product is left times the transpose of right."""
 
-    problem: Problem
+    problem: GemmProblem
     seed: int
     left: Operand
     right: Operand
@@ -97,7 +97,7 @@ class Factors:
         return replace(self, left=left, row_numbers=self.row_numbers[rows])
 
 
-def draw_factors(problem: Problem, seed: int) -> Factors:
+def draw_factors(problem: GemmProblem, seed: int) -> Factors:
     # NumPy keeps this generator's streams fixed for good, so saved evidence replays under any later version.
     random = np.random.RandomState(seed)
     lowest, highest = FORMATS[problem.format].exponents if problem.scaled else (0, 0)

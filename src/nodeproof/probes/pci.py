@@ -10,7 +10,7 @@ _NVIDIA = "0x10de"
 
 
 @dataclass(frozen=True)
-class Place:
+class PciLocation:
     numa: int | None = None
     root_port: str | None = None
     slot_width: int | None = None
@@ -28,12 +28,12 @@ def nvidia_gpus(sys: Path = SYS) -> list[PciGpu]:
     ]
 
 
-def place_of(address: str, sys: Path = SYS) -> Place:
+def place_of(address: str, sys: Path = SYS) -> PciLocation:
     device = (sys / "bus/pci/devices" / f"{address}.0").resolve()
     ports = [parent for parent in device.parents if pci_address(parent.name)]
     numa = read_int(device / "numa_node")
     width = read_int(ports[0] / "max_link_width") if ports else None
-    return Place(
+    return PciLocation(
         numa=numa if numa is not None and numa >= 0 else None,
         root_port=ports[-1].name if ports else None,
         # A hypervisor's emulated port reports 32 lanes or none, which says nothing of the real slot.

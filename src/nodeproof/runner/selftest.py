@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from nodeproof.checks.context import Emit
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.errors import CannotTest, InputError
 from nodeproof.judge.selftest import judge_replay, judge_selftest
 from nodeproof.probes.nvidia.nvml import replay_path
@@ -159,7 +159,7 @@ def replay_job(argument: bytes, emit: Emit) -> None:
 
     def work(order: _Order, device: "Device") -> None:
         assert order.evidence is not None
-        runs, found = replay(order.evidence, device, order.seconds, Saboteur())
+        runs, found = replay(order.evidence, device, order.seconds, FaultInjector())
         emit("replay", {"runs": runs, "found": found})
 
     _in_child(argument, emit, work)

@@ -5,7 +5,7 @@ import traceback
 import msgspec
 
 from nodeproof.checks.context import Context, Emit
-from nodeproof.checks.injection import PROCESS_FAULTS, break_process, saboteur_for
+from nodeproof.checks.injection import PROCESS_FAULTS, break_process, injector_for
 from nodeproof.errors import CannotTest, NotApplicable
 from nodeproof.runner.execute import Assignment
 from nodeproof.suite.registry import all_checks
@@ -32,7 +32,7 @@ def run_assignment(assignment: Assignment, emit: Emit, *extra: object) -> None:
         seed=assignment.seed,
         origin=assignment.origin,
         simulated=assignment.simulated,
-        saboteur=saboteur_for(assignment.injection, assignment.seed, on_gpu=bool(assignment.gpus)),
+        saboteur=injector_for(assignment.injection, assignment.seed, on_gpu=bool(assignment.gpus)),
     )
     try:
         if assignment.injection is not None and assignment.injection in PROCESS_FAULTS:

@@ -27,7 +27,7 @@ from nodeproof.catalog.frameworks import (
 )
 from nodeproof.stack.builds import resolve
 from nodeproof.stack.machines import Card, Machine
-from nodeproof.stack.model import Build, Findings, Origin, Problem, Stack
+from nodeproof.stack.model import Build, Findings, Incompatibility, Origin, Stack
 from nodeproof.stack.pytorch import COMPANIONS, accepts, fits_python, is_ngc_torch
 from nodeproof.stack.read.images import start_from
 from nodeproof.stack.read.shell import run_script
@@ -42,7 +42,7 @@ _HERE = Line(Path("the fix"), 1, "")
 
 
 @dataclass(frozen=True)
-class Step:
+class FixStep:
     text: str
     kind: Literal["command", "base image", "rebuild"] = "command"
 
@@ -67,7 +67,7 @@ def assess(stack: Stack, machine: Machine) -> tuple[list[Build], Findings]:
     return builds, judge(builds, stack.image, machine, resolved)
 
 
-def _mendable(found: Findings) -> list[Problem]:
+def _mendable(found: Findings) -> list[Incompatibility]:
     """All but the doubts that are no reason to change anything, such as a release newer than the tables."""
     return [problem for problem in found.problems if problem.certain or problem.family]
 
@@ -88,7 +88,7 @@ def find_fixes(stack: Stack, machine: Machine) -> list[str]:
     return fixes
 
 
-def _search(stack: Stack, machine: Machine, known: set[str], depth: int) -> list[Step] | None:
+def _search(stack: Stack, machine: Machine, known: set[str], depth: int) -> list[FixStep] | None:
     builds, found = assess(stack, machine)
     problems = _mendable(found)
     families = {build.family for build in builds} - {"code", "toolkit"}
@@ -130,7 +130,9 @@ def notable_drivers() -> list[Dotted]:
     return sorted(floors | {toolkit.native for toolkit in toolkits})
 
 
-def _proposals(stack: Stack, builds: list[Build], problems: list[Problem], machine: Machine) -> Iterator[Step]:
+def _proposals(
+    stack: Stack, builds: list[Build], problems: list[Incompatibility], machine: Machine
+) -> Iterator[FixStep]:
     families = list(dict.fromkeys(problem.family for problem in problems))
     torch = stack.packages.get("torch")
     if "image" in families or (torch and is_ngc_torch(torch)):
@@ -204,7 +206,7 @@ def torch_pins(release: TorchRelease, cuda: Dotted, companions: list[str]) -> li
     return [*pins, "--index-url" if release.torch >= (2,) else "--extra-index-url", f"{torch_tables().index}/{tag}"]
 
 
-def _torch_commands(stack: Stack, build: Build | None, machine: Machine) -> Iterator[Step]:
+def _torch_commands(stack: Stack, build: Build | None, machine: Machine) -> Iterator[FixStep]:
     torch = stack.packages.get("torch")
     current = (build.version if build else None) or (torch.version if torch else None)
     companions = [name for name in COMPANIONS if name in stack.packages]
@@ -217,7 +219,7 @@ def _torch_commands(stack: Stack, build: Build | None, machine: Machine) -> Iter
         for release, cuda in choices:
             python = "" if fits_python(release, stack.python) else str(release.python[1])
             if conda:
-                yield Step(_conda_torch(stack, release, cuda, companions, python))
+                yield FixStep(_conda_torch(stack, release, cuda, companions, python))
                 continue
             # What pinned the old torch has to move with it.
             moved = [package.name for package in bound if not accepts(package, release)]
@@ -226,7 +228,7 @@ def _torch_commands(stack: Stack, build: Build | None, machine: Machine) -> Iter
                 command = f"conda remove -y pytorch && {command}"
             if moved:
                 command += " && " + _pip("--upgrade", *moved, f"torch=={release.torch}")
-            yield Step(f"{command}  # needs Python {release.python[0]} to {python}" if python else command)
+            yield FixStep(f"{command}  # needs Python {release.python[0]} to {python}" if python else command)
 
 
 def _conda_torch(stack: Stack, release: TorchRelease, cuda: Dotted, companions: list[str], python: str) -> str:
@@ -239,21 +241,21 @@ def _conda_torch(stack: Stack, release: TorchRelease, cuda: Dotted, companions: 
     return f"conda remove -y cpuonly && {command}" if "cpuonly" in stack.packages else command
 
 
-def _library_commands(stack: Stack, build: Build | None) -> Iterator[Step]:
+def _library_commands(stack: Stack, build: Build | None) -> Iterator[FixStep]:
     """Supplying the library that a build misses is the smallest change, unless torch has pinned that library."""
     if build is None or build.cuda is None or ("torch" in stack.packages and build.family != "torch"):
         return
     if build.cudnn:
         limit = f">={build.cudnn},<{build.cudnn[0] + 1}"
         if "cudnn" in stack.packages:
-            yield Step(_conda_forge(f"cudnn{limit}"))
+            yield FixStep(_conda_forge(f"cudnn{limit}"))
         elif build.cuda >= (11,) and any(PIP_LIBRARY.fullmatch(name) for name in stack.packages):
-            yield Step(_pip(f"nvidia-cudnn-cu{build.cuda[0]}{limit}"))
+            yield FixStep(_pip(f"nvidia-cudnn-cu{build.cuda[0]}{limit}"))
     if build.needs_cuda and build.cuda < (12,) and conda_toolkit(stack)[0]:
-        yield Step(_conda_forge(f"cudatoolkit={build.cuda}", *([f"cudnn={build.cudnn}"] if build.cudnn else [])))
+        yield FixStep(_conda_forge(f"cudatoolkit={build.cuda}", *([f"cudnn={build.cudnn}"] if build.cudnn else [])))
 
 
-def _package_commands(stack: Stack, family: Family, build: Build | None) -> Iterator[Step]:
+def _package_commands(stack: Stack, family: Family, build: Build | None) -> Iterator[FixStep]:
     rows = [row for row in family.builds if row.cuda]
     present = [package for name, package in stack.packages.items() if families_by_package().get(name) is family]
     named = [stack.packages.get("jax"), stack.packages.get("jaxlib")] if family.name == "jax" else present
@@ -274,16 +276,16 @@ def _package_commands(stack: Stack, family: Family, build: Build | None) -> Iter
             words += ["--extra-index-url", family.index] if family.index else []
         # Removing one of two twins takes files of the other with it.
         gone = [package.name for package in present if len(present) > 1 or package.name != row.package]
-        yield Step((f"pip uninstall -y {' '.join(gone)} && " if gone else "") + _pip(*words))
+        yield FixStep((f"pip uninstall -y {' '.join(gone)} && " if gone else "") + _pip(*words))
 
 
-def _toolkits(stack: Stack) -> Iterator[Step]:
+def _toolkits(stack: Stack) -> Iterator[FixStep]:
     current, package = conda_toolkit(stack)
     if current and package:
         for toolkit in _nearest_toolkits(current):
             if package.name != "cudatoolkit" or toolkit < (12,):
                 nvcc = [f"cuda-nvcc={toolkit}"] if "cuda-nvcc" in stack.packages else []
-                yield Step(_conda_forge(f"{package.name}={toolkit}", *nvcc))
+                yield FixStep(_conda_forge(f"{package.name}={toolkit}", *nvcc))
 
 
 def _nearest_toolkits(current: Dotted) -> list[Dotted]:
@@ -291,7 +293,7 @@ def _nearest_toolkits(current: Dotted) -> list[Dotted]:
     return sorted(known, key=lambda cuda: (abs((cuda[0] - current[0]) * 10 + cuda[1] - current[1]), cuda))
 
 
-def _rebuilds(stack: Stack, capability: Dotted) -> Iterator[Step]:
+def _rebuilds(stack: Stack, capability: Dotted) -> Iterator[FixStep]:
     architecture, current = find_architecture(capability), stack.code[0].cuda
     number = f"{capability[0]}{capability[1]}"
     for cuda in _nearest_toolkits(current or Dotted("13.0")) if architecture else ():
@@ -299,10 +301,10 @@ def _rebuilds(stack: Stack, capability: Dotted) -> Iterator[Step]:
         # An image's toolkit is given, but whoever rebuilds a binary can take another.
         if can_target and (cuda == current or stack.image is None):
             flags = f"-gencode arch=compute_{number},code=sm_{number}"
-            yield Step(f"Rebuild with CUDA {cuda} and {flags} (TORCH_CUDA_ARCH_LIST={capability}).", "rebuild")
+            yield FixStep(f"Rebuild with CUDA {cuda} and {flags} (TORCH_CUDA_ARCH_LIST={capability}).", "rebuild")
 
 
-def _images(stack: Stack, machine: Machine) -> Iterator[Step]:
+def _images(stack: Stack, machine: Machine) -> Iterator[FixStep]:
     image = stack.image
     if image is None or image.cuda is None:
         return
@@ -312,13 +314,15 @@ def _images(stack: Stack, machine: Machine) -> Iterator[Step]:
             for row in sorted(
                 cuda_tables().ngc, key=lambda row: abs((row.last[0] - here[0]) * 12 + row.last[1] - here[1])
             ):
-                yield Step(f"FROM nvcr.io/nvidia/pytorch:{row.last}-py3", "base image")
+                yield FixStep(f"FROM nvcr.io/nvidia/pytorch:{row.last}-py3", "base image")
         return
     if "pytorch" in image.name or "tensorflow" in image.name:
         current = stack.packages["torch"].version if "torch" in stack.packages else None
         for release, cuda in torch_choices(current, machine, conda=True) if current else ():
             if release.torch >= (2, 1) and "devel" in image.name:
-                yield Step(f"FROM pytorch/pytorch:{release.torch}-cuda{cuda}-cudnn{release.cudnn}-devel", "base image")
+                yield FixStep(
+                    f"FROM pytorch/pytorch:{release.torch}-cuda{cuda}-cudnn{release.cudnn}-devel", "base image"
+                )
         return
     flavour = "devel" if "devel" in image.name else "runtime"
     for cuda in _nearest_toolkits(image.cuda):
@@ -326,4 +330,4 @@ def _images(stack: Stack, machine: Machine) -> Iterator[Step]:
             for cudnn in (True,) if image.cudnn else (False, True):
                 patch, system = tag.split("-")
                 middle = ("cudnn8-" if cuda < (12, 3) else "cudnn9-" if cuda == (12, 3) else "cudnn-") if cudnn else ""
-                yield Step(f"FROM nvidia/cuda:{patch}-{middle}{flavour}-{system}", "base image")
+                yield FixStep(f"FROM nvidia/cuda:{patch}-{middle}{flavour}-{system}", "base image")

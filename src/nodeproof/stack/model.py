@@ -77,7 +77,7 @@ class Image:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Code:
+class GpuCode:
     """GPU code that was read from a binary, or that a Dockerfile compiles."""
 
     name: str
@@ -90,7 +90,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Incompatibility:
     cause: Cause
     message: str
     origin: Origin | None = None
@@ -103,10 +103,10 @@ class Stack:
     form: str
     packages: dict[str, Package] = field(default_factory=dict)
     image: Image | None = None
-    code: list[Code] = field(default_factory=list)
+    code: list[GpuCode] = field(default_factory=list)
     python: Dotted | None = None
     assumptions: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)  # that show in the input itself
+    problems: list[Incompatibility] = field(default_factory=list)  # that show in the input itself
     unread: tuple[tuple[str, Origin], ...] = ()  # files that it installs from, and that are not at hand
 
     def copy(self) -> "Stack":
@@ -151,15 +151,15 @@ class Build:
 class Findings:
     """What a step of the reasoning adds to the answer."""
 
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Incompatibility] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
 
     def fail(self, cause: Cause, message: str, origin: Origin | None = None, family: str = "") -> None:
-        self.problems.append(Problem(cause, message, origin, True, family))
+        self.problems.append(Incompatibility(cause, message, origin, True, family))
 
     def doubt(self, cause: Cause, message: str, origin: Origin | None = None, family: str = "") -> None:
-        self.problems.append(Problem(cause, message, origin, False, family))
+        self.problems.append(Incompatibility(cause, message, origin, False, family))
 
     def copy(self) -> "Findings":
         return Findings(problems=list(self.problems), reasons=list(self.reasons), assumptions=list(self.assumptions))

@@ -10,7 +10,7 @@ from typing import Any
 
 from nodeproof.catalog.cuda import cuda_tables
 from nodeproof.stack.answer import Answer, Support
-from nodeproof.stack.model import Code, Containers, Origin, Stack
+from nodeproof.stack.model import Containers, GpuCode, Origin, Stack
 from nodeproof.stack.targets import Target
 from nodeproof.support.text import printable
 
@@ -36,7 +36,7 @@ class StackReport:
         return min(drivers, key=lambda driver: [int(part) for part in driver.split(".")], default=None)
 
 
-def _libraries(stack: Stack) -> list[tuple[str, Code, Containers]]:
+def _libraries(stack: Stack) -> list[tuple[str, GpuCode, Containers]]:
     return [
         (name, code, held)
         for code in stack.code

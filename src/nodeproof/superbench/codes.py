@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Code(IntEnum):
+class ReturnCode(IntEnum):
     """Those of SuperBench's return codes that occur here."""
 
     SUCCESS = 0
@@ -23,6 +23,6 @@ class Code(IntEnum):
 
 
 class Failure(Exception):
-    def __init__(self, code: Code, reason: str) -> None:
+    def __init__(self, code: ReturnCode, reason: str) -> None:
         super().__init__(reason)
         self.code = code

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.train.job import Job
+from nodeproof.train.job import TrainOptions
 from nodeproof.train.vocabulary import FILE_NAME, read_vocabulary
 from nodeproof.workloads.bert.examples import BLOCK, Example, Source, synthetic
 from nodeproof.workloads.bert.shape import SIZES, Shape, Size
@@ -37,7 +37,7 @@ class Data:
             yield from self.evaluation(number)[: sequences - number * BLOCK]
 
 
-def prepare_files(job: Job, size: Size, say: Callable[[str], None]) -> Files:
+def prepare_files(job: TrainOptions, size: Size, say: Callable[[str], None]) -> Files:
     pretrained = None
     if job.pretrained:
         from nodeproof.train.pretrained import locate
@@ -54,7 +54,7 @@ def prepare_files(job: Job, size: Size, say: Callable[[str], None]) -> Files:
     return Files(pretrained, make_shards(job.text, job.out, tokens, learn_size, job.seed))
 
 
-def choose_shape(job: Job, size: Size, files: Files) -> Shape:
+def choose_shape(job: TrainOptions, size: Size, files: Files) -> Shape:
     """A vocabulary that lies beside the shards sizes a new model, and must be a pretrained model's own."""
     listed = job.vocabulary or (_beside(files.shards, FILE_NAME) if files.shards else None)
     tokens = read_vocabulary(listed) if listed else None
@@ -76,7 +76,7 @@ def _beside(shards: Path, name: str) -> Path | None:
     return path if path.exists() else None
 
 
-def open_data(job: Job, files: Files, shape: Shape) -> Data:
+def open_data(job: TrainOptions, files: Files, shape: Shape) -> Data:
     if files.shards is None:
         source = synthetic(shape.vocabulary, job.seed)
         return Data(

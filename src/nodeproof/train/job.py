@@ -10,7 +10,7 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainOptions:
     """None leaves a choice to the model and the machine."""
 
     out: Path
@@ -50,7 +50,7 @@ class Job:
 
 
 @dataclass(kw_only=True)
-class Outcome:
+class TrainResult:
     """The JSON document of `nodeproof train`. Rates leave out the first step, evaluation and saving."""
 
     verdict: Verdict = "pass"  # "fail" if the loss was not finite, "incomplete" if the run was interrupted

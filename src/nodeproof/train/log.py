@@ -8,11 +8,11 @@ from mlperf_logging.mllog.mllog import MLLogger
 
 from nodeproof.ingest.mlperf import NOTICE_KEY, RANKS_KEY
 from nodeproof.support.files import unwritable
-from nodeproof.train.job import Job, Outcome
+from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.workloads.bert.recipe import Recipe
 
 
-def notice_for(job: Job) -> str:
+def notice_for(job: TrainOptions) -> str:
     reasons = [] if job.shards else ["its own text" if job.text else "synthetic data"]
     reasons += [] if job.pretrained else ["random weights"]
     if reasons:
@@ -24,7 +24,7 @@ class Log:
     def __init__(self, logger: logging.Logger, path: Path | None) -> None:
         self._log, self.path = MLLogger(logger, root_dir=str(Path(__file__).parents[2])), path
 
-    def start(self, job: Job, recipe: Recipe, outcome: Outcome, began: float) -> None:
+    def start(self, job: TrainOptions, recipe: Recipe, outcome: TrainResult, began: float) -> None:
         """`began` is the time of day at which the process started to prepare."""
         self._log.event("cache_clear", False, time_ms=int(1000 * began))  # that would need root
         self._log.start("init_start", time_ms=int(1000 * began))

@@ -34,7 +34,7 @@ class Team:
     rank: int = 0
     size: int = 1
 
-    def add_up(self, tensor: Tensor) -> None:
+    def all_reduce_sum(self, tensor: Tensor) -> None:
         if dist.is_initialized():
             dist.all_reduce(tensor)
 
@@ -44,7 +44,7 @@ class Team:
             dist.all_gather_object(values, value)
         return values
 
-    def from_first(self, make: Callable[[], T]) -> T:
+    def broadcast(self, make: Callable[[], T]) -> T:
         return cast(T, self.gather(make() if self.rank == 0 else None)[0])
 
 

@@ -1,10 +1,10 @@
 """The end of a training run, for the terminal."""
 
 from nodeproof.support.text import printable
-from nodeproof.train.job import Outcome
+from nodeproof.train.job import TrainResult
 
 
-def outcome_text(outcome: Outcome) -> str:
+def outcome_text(outcome: TrainResult) -> str:
     speed = f"{outcome.sequences_per_second:,.1f} sequences/s, {outcome.tokens_per_second:,.0f} tokens/s"
     if outcome.ranks > 1:
         speed += f"; {outcome.sequences_per_second / outcome.ranks:,.1f} sequences/s for each rank"

@@ -11,7 +11,7 @@ import torch
 
 from nodeproof.errors import InputError
 from nodeproof.train.inputs import choose_shape, open_data, prepare_files
-from nodeproof.train.job import CHECKPOINT, Job, Outcome
+from nodeproof.train.job import CHECKPOINT, TrainOptions, TrainResult
 from nodeproof.train.log import Log, notice_for, open_log
 from nodeproof.train.ranks import Interruptible, Team
 from nodeproof.workloads.bert import fitting
@@ -29,9 +29,9 @@ Say = Callable[[str], None]
 _PROGRESS_SECONDS = 5
 
 
-def train(job: Job, team: Team, say: Say, interruptible: Interruptible, began: float) -> Outcome:
+def train(job: TrainOptions, team: Team, say: Say, interruptible: Interruptible, began: float) -> TrainResult:
     """`began` is the time of day at which the command started."""
-    job = replace(job, out=team.from_first(lambda: job.out))  # the default names a process
+    job = replace(job, out=team.broadcast(lambda: job.out))  # the default names a process
     try:
         job.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -52,13 +52,13 @@ def evaluation_interval(global_batch: int) -> int:
 
 
 class _Run:
-    def __init__(self, job: Job, team: Team, say: Say) -> None:
+    def __init__(self, job: TrainOptions, team: Team, say: Say) -> None:
         self._job, self._team, self._say, device = job, team, say, team.device
         self._checkpoint = job.out / CHECKPOINT
         if not device.is_cuda:
             say("torch sees no GPU, so this runs on the CPU.")
         size = job.size or fitting.default_size(device)
-        files = team.from_first(lambda: prepare_files(job, size, say))
+        files = team.broadcast(lambda: prepare_files(job, size, say))
         self._shape = shape = choose_shape(job, size, files)
         self._data = open_data(job, files, shape)
         precision = fitting.choose_precision(device, shape, job.precision)
@@ -73,7 +73,7 @@ class _Run:
             weight_decay=job.weight_decay,
             dropout=job.dropout,
         )
-        self._outcome = Outcome(
+        self._outcome = TrainResult(
             parameters=shape.parameters,
             precision=precision,
             device=fitting.name_of(device),
@@ -93,8 +93,10 @@ class _Run:
 
                 if absent := load_weights(files.pretrained, weights):
                     say(f"{job.pretrained} lacks {len(absent)} tensors of the heads, which start from random values.")
-        team.add_up(weights.values)  # the other ranks hold zeros
-        self._trainer = Trainer(weights, self._recipe, precision, self._packs * PACK_TOKENS, add_up=team.add_up)
+        team.all_reduce_sum(weights.values)  # the other ranks hold zeros
+        self._trainer = Trainer(
+            weights, self._recipe, precision, self._packs * PACK_TOKENS, all_reduce_sum=team.all_reduce_sum
+        )
         lanes, own = self._global_batch // PACK_SEQUENCES, self._packs * job.accumulation
         places = self._restore() if job.resume else [Place() for _ in range(lanes)]
         indices = range(team.rank * own, (team.rank + 1) * own)
@@ -102,7 +104,7 @@ class _Run:
         self._evaluated, self._said = 0, 0.0
         self._timed, self._timed_seconds = np.zeros(3), 0.0  # sequences, tokens and operations
 
-    def train(self, log: Log, cancel: threading.Event, began: float) -> Outcome:
+    def train(self, log: Log, cancel: threading.Event, began: float) -> TrainResult:
         job, outcome = self._job, self._outcome
         outcome.log, resumed_at = str(log.path), outcome.sequences
         log.start(job, self._recipe, outcome, began)
@@ -210,7 +212,7 @@ class _Run:
         outcome = self._outcome
         places = [place for own in self._team.gather([lane.place for lane in self._lanes]) for place in own]
         state = State(setting=self._setting(), steps=outcome.steps, sequences=outcome.sequences, places=places)
-        self._team.from_first(lambda: save_checkpoint(self._checkpoint, self._trainer, state))
+        self._team.broadcast(lambda: save_checkpoint(self._checkpoint, self._trainer, state))
         outcome.checkpoint = str(self._checkpoint)
 
     def _restore(self) -> list[Place]:

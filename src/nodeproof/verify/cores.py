@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal
 from nodeproof.numerics.units import LANES, known_digests
 from nodeproof.records.evidence import Evidence, WrongValue
@@ -28,10 +28,10 @@ def pinned_to(core: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def check_unit(unit: str, core: int, saboteur: Saboteur) -> Evidence | None:
+def check_unit(unit: str, core: int, injector: FaultInjector) -> Evidence | None:
     """The calling thread must be pinned to `core`."""
     lanes = np.zeros(LANES, "<u4")
-    saboteur.wrap(lambda: np.copyto(lanes, known_digests(unit, 0, _STEPS)), lambda: lanes)()
+    injector.wrap(lambda: np.copyto(lanes, known_digests(unit, 0, _STEPS)), lambda: lanes)()
     if (found := zlib.crc32(lanes.tobytes())) == KNOWN_ANSWERS[unit]:
         return None
     wrong = WrongValue(

@@ -5,12 +5,12 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal, poison
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
 from nodeproof.errors import CannotTest
-from nodeproof.numerics.exact import Factors, Problem
+from nodeproof.numerics.exact import Factors, GemmProblem
 from nodeproof.numerics.formats import FORMATS, FP8_CHAIN, safe_ranges
 from nodeproof.records.evidence import MAX_WRONG_VALUES, Evidence, WrongValue
 from nodeproof.verify.matmul import multiplier, multiplier_of, output_type
@@ -21,7 +21,7 @@ _CAPTURED_ROWS = 8
 class ExactProduct:
     """`run` only queues work, so the device never waits for the host. `evidence` waits, and tells what went wrong."""
 
-    def __init__(self, factors: Factors, device: Device, saboteur: Saboteur) -> None:
+    def __init__(self, factors: Factors, device: Device, injector: FaultInjector) -> None:
         self.factors, self.runs = factors, 0
         rows, columns = len(factors.row_numbers), factors.problem.columns
         self.output = device.empty(rows, columns, dtype=output_type(factors.problem))
@@ -31,7 +31,7 @@ class ExactProduct:
         self._verify_and_poison = self._kernel(device) if device.is_cuda else self._verify_and_poison_on_cpu
         multiply = multiplier(factors, device)
         output = self.output
-        self.multiply = saboteur.wrap(lambda: multiply(output), lambda: output)
+        self.multiply = injector.wrap(lambda: multiply(output), lambda: output)
         poison(self.output)
 
     def run(self) -> None:
@@ -112,7 +112,7 @@ def fp8_chain(device: Device, size: int) -> int:
     The worst case for the usual interval is tried: the largest inputs, all of one sign, with a few ones among them
     for a narrow sum to lose. If that is not exact, nothing is assumed, and the inputs are kept smaller.
     """
-    problem = Problem(format="fp8", rows=size, columns=size, depth=size)
+    problem = GemmProblem(format="fp8", rows=size, columns=size, depth=size)
     vectors = [torch.full((size,), float(largest)) for largest in safe_ranges(FORMATS["fp8"], size)]
     for vector in vectors:
         vector[31::32] = 1

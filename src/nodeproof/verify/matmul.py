@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
-from nodeproof.numerics.exact import Factors, Operand, Problem
+from nodeproof.numerics.exact import Factors, GemmProblem, Operand
 from nodeproof.numerics.formats import FORMATS, Format
 from nodeproof.numerics.tf32 import tf32
 
@@ -37,14 +37,14 @@ def fitting_size(device: Device, format: Format, wanted: int) -> int:
     return wanted
 
 
-def output_type(problem: Problem) -> torch.dtype:
+def output_type(problem: GemmProblem) -> torch.dtype:
     format = FORMATS[problem.format]
     narrow = {"bf16": "bfloat16", "fp16": "float16", "fp8": "bfloat16"}.get(format.name, format.accumulator)
     dtype: torch.dtype = getattr(torch, format.accumulator if problem.wide else narrow)
     return dtype
 
 
-def dense(operand: Operand, problem: Problem, device: Device) -> Tensor:
+def dense(operand: Operand, problem: GemmProblem, device: Device) -> Tensor:
     storage = getattr(torch, FORMATS[problem.format].storage)
     # These types hold every input exactly, and torch has no arithmetic in FP8.
     working = torch.float16 if problem.format == "fp8" else storage
@@ -65,7 +65,7 @@ def multiplier(factors: Factors, device: Device) -> Multiply:
     return multiplier_of(left, right.t(), factors.problem, device)
 
 
-def multiplier_of(a: Tensor, b: Tensor, problem: Problem, device: Device) -> Multiply:
+def multiplier_of(a: Tensor, b: Tensor, problem: GemmProblem, device: Device) -> Multiply:
     """The 8- and 16-bit formats need `a` stored by rows and `b` by columns."""
     if not device.is_cuda:
         wide = torch.float64 if problem.format in ("fp64", "int8") else torch.float32

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
@@ -21,8 +21,8 @@ _THREADS = 256
 
 
 class MemoryTest:
-    def __init__(self, device: Device, wanted_bytes: int, saboteur: Saboteur) -> None:
-        self._device, self._saboteur = device, saboteur
+    def __init__(self, device: Device, wanted_bytes: int, injector: FaultInjector) -> None:
+        self._device, self._saboteur = device, injector
         # The count of wrong words, then the number and content of the first few.
         self._errors = torch.zeros(1 + 2 * MAX_WRONG_VALUES, dtype=torch.int64, device=device.torch)
         self.chunks: list[Tensor] = []

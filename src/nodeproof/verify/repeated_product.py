@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import BATCH, Difference, Outputs, bits_of, difference, hexadecimal, poison
 from nodeproof.device.device import Device
 from nodeproof.numerics.exact import Factors, Operand
@@ -35,13 +35,13 @@ def rounded(factors: Factors) -> Factors:
 
 
 class RepeatedProduct:
-    def __init__(self, factors: Factors, device: Device, saboteur: Saboteur) -> None:
+    def __init__(self, factors: Factors, device: Device, injector: FaultInjector) -> None:
         self.factors, self._device = rounded(factors), device
         self._multiply = multiplier(self.factors, device)
         first = device.empty(len(factors.row_numbers), factors.problem.columns, dtype=output_type(factors.problem))
         poison(first)
-        saboteur.wrap(lambda: self._multiply(first), lambda: first)()
-        self.outputs = Outputs(first, self._multiply, saboteur)
+        injector.wrap(lambda: self._multiply(first), lambda: first)()
+        self.outputs = Outputs(first, self._multiply, injector)
         self._inaccurate = self._worst_inaccuracy()
 
     @property

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from nodeproof.errors import InputError
-from nodeproof.numerics.exact import Problem
+from nodeproof.numerics.exact import GemmProblem
 from nodeproof.numerics.formats import FORMATS, product_budget
 from nodeproof.numerics.units import KNOWN_UNITS, VOTED_UNITS
 from nodeproof.records.evidence import Evidence
@@ -25,7 +25,7 @@ class UnitParameters:
     unit: str
 
 
-def parameters_of(evidence: Evidence) -> Problem | MemoryParameters | UnitParameters:
+def parameters_of(evidence: Evidence) -> GemmProblem | MemoryParameters | UnitParameters:
     if not evidence.wrong:
         raise InputError("it records no wrong value")
     if not 0 <= evidence.seed < 2 ** (63 if evidence.operation == "memory" else 32):
@@ -38,7 +38,7 @@ def parameters_of(evidence: Evidence) -> Problem | MemoryParameters | UnitParame
             if unit.unit not in KNOWN_UNITS + VOTED_UNITS:
                 raise InputError(f"there is no unit {unit.unit!r}")
             return unit
-        problem = msgspec.convert(evidence.parameters, Problem, strict=False)
+        problem = msgspec.convert(evidence.parameters, GemmProblem, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"its parameters are not valid: {error}") from error
     if not all(0 <= wrong.position.get("row", -1) < problem.rows for wrong in evidence.wrong):

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
@@ -27,8 +27,8 @@ class Round:
 
 
 class UnitTest:
-    def __init__(self, device: Device, saboteur: Saboteur, module: str = "units") -> None:
-        self._device, self._saboteur, self._module = device, saboteur, module
+    def __init__(self, device: Device, injector: FaultInjector, module: str = "units") -> None:
+        self._device, self._saboteur, self._module = device, injector, module
         self.sms, self._shared_rows, self.units = _STAND_IN_SMS, 12, list(KNOWN_UNITS)
         if device.is_cuda:
             self.sms = torch.cuda.get_device_properties(device.torch).multi_processor_count

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import BATCH
 from nodeproof.device.device import Device
-from nodeproof.numerics.exact import Factors, Problem, draw_factors
+from nodeproof.numerics.exact import Factors, GemmProblem, draw_factors
 from nodeproof.numerics.formats import FP8_CHAIN, Format, product_budget, safe_ranges
 from nodeproof.records.evidence import Evidence
 from nodeproof.verify.exact_product import ExactProduct, fp8_chain
@@ -33,14 +33,14 @@ _SUSTAINED_SHAPES = ((2, 2), (4, 1), (1, 4))  # rows and columns, in halves of t
 @dataclass(frozen=True)
 class Segment:
     phase: Phase
-    problem: Problem
+    problem: GemmProblem
     seed: int
     seconds: float
     step_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SegmentResult:
     segment: Segment
     start: float  # on the monotonic clock
     end: float  # with building the inputs and verifying counted in
@@ -59,12 +59,12 @@ def main_format(device: Device) -> Format:
     return formats.get("bf16") or formats.get("fp16") or formats["fp32"]
 
 
-def sustained_problem(device: Device, size: int, shape: tuple[int, int] = (2, 2)) -> Problem:
+def sustained_problem(device: Device, size: int, shape: tuple[int, int] = (2, 2)) -> GemmProblem:
     """Twice as deep as it is wide, which halves the share of the time that goes to verification."""
     main = main_format(device)
     half = max(32, fitting_size(device, main, size) // 32 * 16)
     left, right = safe_ranges(main, 4 * half)
-    return Problem(
+    return GemmProblem(
         format=main.name,
         rows=half * shape[0],
         columns=half * shape[1],
@@ -74,14 +74,14 @@ def sustained_problem(device: Device, size: int, shape: tuple[int, int] = (2, 2)
     )
 
 
-def varied_problem(device: Device, format: Format, size: int, chain: int, draw: random.Random) -> Problem:
+def varied_problem(device: Device, format: Format, size: int, chain: int, draw: random.Random) -> GemmProblem:
     """Ragged sides reach the edge tiles, lopsided ranges every input bit, and scaling every exponent bit."""
     side = fitting_size(device, format, size // 2 if format.name in ("fp64", "fp32") else size)
     rows, columns, depth = (max(32, draw.randint(side // 2, side) // 16 * 16) for _ in range(3))
     while product_budget(format, depth, chain) < 1:
         depth = depth // 32 * 16
     left, right = safe_ranges(format, depth, draw.uniform(0.15, 0.85), chain)
-    return Problem(
+    return GemmProblem(
         format=format.name, rows=rows, columns=columns, depth=depth, left_range=left, right_range=right, scaled=True
     )
 
@@ -100,7 +100,7 @@ def schedule(device: Device, size: int, seconds: float, seed: int) -> Iterator[S
             yield Segment("formats", problem, draw.getrandbits(32), time_for["formats"] / len(formats))
         for entry in floats:
             side = max(32, fitting_size(device, entry, size) // 32 * 16)
-            problem = Problem(format=entry.name, rows=side, columns=side, depth=side)
+            problem = GemmProblem(format=entry.name, rows=side, columns=side, depth=side)
             # The first cycle's seed is the same everywhere, so that its fingerprints compare across a fleet.
             yield Segment("rounding", problem, draw.getrandbits(32) if cycle else 0, time_for["rounding"] / len(floats))
         for step, shape in zip(_STEP_SECONDS, _SUSTAINED_SHAPES, strict=True):
@@ -114,8 +114,8 @@ def schedule(device: Device, size: int, seconds: float, seed: int) -> Iterator[S
 
 
 def burn(
-    device: Device, segments: Iterator[Segment], saboteur: Saboteur, announce: Callable[[Segment], None]
-) -> Iterator[Outcome]:
+    device: Device, segments: Iterator[Segment], injector: FaultInjector, announce: Callable[[Segment], None]
+) -> Iterator[SegmentResult]:
     """Run the segments back to back. The CPU derives the next one's answer while the GPU works on this one."""
     with ThreadPoolExecutor(1) as pool:
         upcoming = ((segment, pool.submit(_prepare, segment)) for segment in segments)
@@ -125,8 +125,8 @@ def burn(
             announce(segment)
             start = time.monotonic()
             run = _run_repeated if segment.phase == "rounding" else _run_exact
-            products, evidence, fingerprint = run(device, segment, factors.result(), saboteur, start + segment.seconds)
-            yield Outcome(segment, start, time.monotonic(), products, evidence, fingerprint)
+            products, evidence, fingerprint = run(device, segment, factors.result(), injector, start + segment.seconds)
+            yield SegmentResult(segment, start, time.monotonic(), products, evidence, fingerprint)
 
 
 def keep_busy(device: Device, operation: Callable[[], None], until: float) -> None:
@@ -153,8 +153,8 @@ def _prepare(segment: Segment) -> Factors:
 _Tally = tuple[int, Evidence | None, str | None]
 
 
-def _run_exact(device: Device, segment: Segment, factors: Factors, saboteur: Saboteur, until: float) -> _Tally:
-    product = ExactProduct(factors, device, saboteur)
+def _run_exact(device: Device, segment: Segment, factors: Factors, injector: FaultInjector, until: float) -> _Tally:
+    product = ExactProduct(factors, device, injector)
     if segment.phase != "steps":
         keep_busy(device, product.run, until)
     # Every process shares this clock, so all the GPUs of a node step together, as they do in training.
@@ -166,8 +166,8 @@ def _run_exact(device: Device, segment: Segment, factors: Factors, saboteur: Sab
     return product.runs, product.evidence(), None
 
 
-def _run_repeated(device: Device, segment: Segment, factors: Factors, saboteur: Saboteur, until: float) -> _Tally:
-    product, products = RepeatedProduct(factors, device, saboteur), 1
+def _run_repeated(device: Device, segment: Segment, factors: Factors, injector: FaultInjector, until: float) -> _Tally:
+    product, products = RepeatedProduct(factors, device, injector), 1
     while product.accurate and product.outputs.wrong is None and (products == 1 or time.monotonic() < until):
         product.run()
         products += BATCH

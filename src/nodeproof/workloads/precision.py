@@ -36,7 +36,7 @@ RUNS = 3
 
 
 @dataclass
-class Outcome:
+class PrecisionResult:
     """Each dictionary has an entry for the forward pass and one for the backward pass."""
 
     error: dict[str, float] = field(default_factory=dict)  # the worst, over the tolerance
@@ -44,22 +44,22 @@ class Outcome:
     fault: str | None = None
 
 
-def run(ctx: Context) -> None:
-    on_cuda = ctx.device.is_cuda
+def run(context: Context) -> None:
+    on_cuda = context.device.is_cuda
     variables = {
         name: os.environ[name] for name in (CUDA_VARIABLES if on_cuda else CPU_VARIABLES) if name in os.environ
     }
     cases = [(op, torch.float32) for op in OPS]
-    if ctx.check.scope == "gpu":  # and the type that training runs in
-        before_ampere = (ctx.device.capability or (8, 0)) < (8, 0)
+    if context.check.scope == "gpu":  # and the type that training runs in
+        before_ampere = (context.device.capability or (8, 0)) < (8, 0)
         cases += [(op, torch.float16 if before_ampere else torch.bfloat16) for op in (MATMUL, ATTENTION)]
 
     seconds: dict[str, float] = {}
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, PrecisionResult] = {}
 
     @contextmanager
     def step(name: str) -> Iterator[None]:
-        ctx.step(name)
+        context.step(name)
         start = time.perf_counter()
         yield
         seconds[name] = round(time.perf_counter() - start, 3)
@@ -68,7 +68,7 @@ def run(ctx: Context) -> None:
         by_default, without_tf32 = {}, {}
         for name in PRODUCTS:
             with step(f"precision of {name}"):
-                by_default[name], without_tf32[name] = _check_precision(ctx, name, variables)
+                by_default[name], without_tf32[name] = _check_precision(context, name, variables)
         for op, dtype in cases:
             stored = precision_named(dtype).name
             with step(name := f"{stored} {op.name}"), tf32(False):
@@ -76,21 +76,21 @@ def run(ctx: Context) -> None:
                 product = MATMUL.name if op is ATTENTION else op.name
                 granted = permitted(product, on_cuda, variables) if product in PRODUCTS else stored
                 precision = _coarsest(stored, granted, without_tf32.get(product) or stored)
-                outcomes[name] = _verify(ctx, op, dtype, precision)
+                outcomes[name] = _verify(context, op, dtype, precision)
 
     if wrong := [name for name, each in outcomes.items() if each.fault]:
         others = f"; it also failed {', '.join(wrong[1:])}" if wrong[1:] else ""
-        ctx.wrong_answer(f"computed {wrong[0]} {outcomes[wrong[0]].fault}{others}")
+        context.wrong_answer(f"computed {wrong[0]} {outcomes[wrong[0]].fault}{others}")
     errors = {f"{name} {way}": error for name, each in outcomes.items() for way, error in each.error.items()}
     repeats = {f"{name} {way}": same for name, each in outcomes.items() for way, same in each.repeats.items()}
-    ctx.fact("precision", by_default)
-    ctx.fact("precision_with_tf32_off", without_tf32)
-    ctx.fact("overrides", variables)
-    ctx.fact("error_over_tolerance", {name: float(f"{min(error, 1e30):.3g}") for name, error in errors.items()})
-    ctx.fact("repeats_bit_for_bit", repeats)
-    ctx.fact("seconds", seconds)
-    ctx.measure("correct", [1 - len(wrong) / len(outcomes)], verified=not wrong)
-    _inform(ctx, by_default, variables, [name for name, same in repeats.items() if not same])
+    context.fact("precision", by_default)
+    context.fact("precision_with_tf32_off", without_tf32)
+    context.fact("overrides", variables)
+    context.fact("error_over_tolerance", {name: float(f"{min(error, 1e30):.3g}") for name, error in errors.items()})
+    context.fact("repeats_bit_for_bit", repeats)
+    context.fact("seconds", seconds)
+    context.measure("correct", [1 - len(wrong) / len(outcomes)], verified=not wrong)
+    _inform(context, by_default, variables, [name for name, same in repeats.items() if not same])
 
 
 def permitted(product: str, on_cuda: bool, variables: Mapping[str, str]) -> str:
@@ -119,39 +119,41 @@ def _coarsest(*names: str) -> str:
     return coarsest(*map(precision_named, names)).name
 
 
-def _check_precision(ctx: Context, product: str, variables: Mapping[str, str]) -> tuple[str | None, str | None]:
+def _check_precision(context: Context, product: str, variables: Mapping[str, str]) -> tuple[str | None, str | None]:
     """What an FP32 product computes in as torch starts, and with TF32 switched off. None where it was plain wrong."""
 
     def measure() -> tuple[str, str]:
-        return measure_precision(PRODUCTS[product], ctx.device.torch), permitted(product, ctx.device.is_cuda, variables)
+        return measure_precision(PRODUCTS[product], context.device.torch), permitted(
+            product, context.device.is_cuda, variables
+        )
 
     try:
         by_default = measure()
         with tf32(False):
             without_tf32 = measure()
     except NotAProduct as error:
-        ctx.wrong_answer(f"computed an FP32 {product} wrongly: {error}")
+        context.wrong_answer(f"computed an FP32 {product} wrongly: {error}")
         return None, None
     for measured, asked in (by_default, without_tf32):
         if _coarsest(measured, asked) != asked:
-            ctx.finding(
+            context.finding(
                 "precision-lost",
                 "fail",
-                f"{_part(ctx)} computes FP32 {product} in {measured.upper()} where {asked.upper()} was asked for.",
+                f"{_part(context)} computes FP32 {product} in {measured.upper()} where {asked.upper()} was asked for.",
                 "Look for a preloaded or replaced math library, or a start-up script that changes torch.",
             )
             break
     return by_default[0], without_tf32[0]
 
 
-def _verify(ctx: Context, op: Op, dtype: torch.dtype, precision: str) -> Outcome:
+def _verify(context: Context, op: Op, dtype: torch.dtype, precision: str) -> PrecisionResult:
     """Run `op` several times on the device, against FP64 on the CPU from the same inputs."""
-    generator = torch.Generator().manual_seed(ctx.seed)
+    generator = torch.Generator().manual_seed(context.seed)
     inputs = [torch.randn(shape, generator=generator).to(dtype) for shape in op.shapes]
     wide = [each.double() for each in inputs]
     upstream = torch.randn(op.function(*wide).shape, generator=generator).to(dtype)
     expected = forward_and_backward(op, wide, upstream.double())
-    inputs, upstream = [each.to(ctx.device.torch) for each in inputs], upstream.to(ctx.device.torch)
+    inputs, upstream = [each.to(context.device.torch) for each in inputs], upstream.to(context.device.torch)
 
     sizes = [each.numel() for each in expected]
     output = torch.empty(sum(sizes), dtype=dtype)
@@ -160,14 +162,14 @@ def _verify(ctx: Context, op: Op, dtype: torch.dtype, precision: str) -> Outcome
         for place, result in zip(output.split(sizes), forward_and_backward(op, inputs, upstream), strict=True):
             place.copy_(result.reshape(-1))
 
-    operation = ctx.saboteur.wrap(compute, lambda: output)
+    operation = context.saboteur.wrap(compute, lambda: output)
     runs = []
     for _ in range(RUNS):
         output.fill_(torch.nan)  # so that doing nothing fails
         operation()
         runs.append(output.clone().split(sizes))
 
-    outcome = Outcome()
+    outcome = PrecisionResult()
     for index, reference in enumerate(expected):
         way = "backward" if index else "forward"
         distinct = {run[index].view(torch.uint8).numpy().tobytes(): run[index] for run in runs}.values()
@@ -184,17 +186,21 @@ def _verify(ctx: Context, op: Op, dtype: torch.dtype, precision: str) -> Outcome
     return outcome
 
 
-def _inform(ctx: Context, precision: Mapping[str, str | None], variables: Mapping[str, str], varied: list[str]) -> None:
+def _inform(
+    context: Context, precision: Mapping[str, str | None], variables: Mapping[str, str], varied: list[str]
+) -> None:
     if variables or any(measured not in ("fp32", None) for measured in precision.values()):
         modes = " and ".join(f"{name} in {measured.upper()}" for name, measured in precision.items() if measured)
         settings = ", ".join(f"{name}={value}" for name, value in variables.items()) or "torch's defaults"
-        ctx.finding("fp32-precision", "info", f"{_part(ctx)} computes FP32 {modes or 'wrongly'}, with {settings}.")
+        context.finding(
+            "fp32-precision", "info", f"{_part(context)} computes FP32 {modes or 'wrongly'}, with {settings}."
+        )
     if varied:
-        ctx.finding("not-repeatable", "info", f"{_part(ctx)} does not repeat bit for bit: {', '.join(varied)}.")
+        context.finding("not-repeatable", "info", f"{_part(context)} does not repeat bit for bit: {', '.join(varied)}.")
 
 
-def _part(ctx: Context) -> str:
-    return "The CPU" if ctx.gpu_index is None else f"GPU {ctx.gpu_index}"
+def _part(context: Context) -> str:
+    return "The CPU" if context.gpu_index is None else f"GPU {context.gpu_index}"
 
 
 @contextmanager

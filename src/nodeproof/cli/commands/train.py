@@ -13,7 +13,7 @@ from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import CannotTest, InputError, unknown_name
 from nodeproof.support.extras import install_command, missing
 from nodeproof.support.text import printable
-from nodeproof.train.job import CHECKPOINT, Job
+from nodeproof.train.job import CHECKPOINT, TrainOptions
 from nodeproof.train.report import outcome_text
 from nodeproof.workloads.bert.shape import PACK_SEQUENCES, Precision, Size
 
@@ -42,26 +42,30 @@ def bert(
     shards: Annotated[Path | None, _path("MLPerf's HDF5 shards: a file or a folder.")] = None,
     eval_shards: Annotated[Path | None, _path("Held-out shards. By default the folder eval among --shards.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the log, shards and checkpoint.")] = None,
-    steps: Annotated[int, _count("Steps in all. The learning rate falls to zero over them.")] = Job.steps,
+    steps: Annotated[int, _count("Steps in all. The learning rate falls to zero over them.")] = TrainOptions.steps,
     batch: Annotated[
         int | None, _count("For each rank, in sequences of 256 tokens. Up to 96 by default.", 1, 2048)
     ] = None,
-    accumulation: Annotated[int, _count("Batches that each rank adds up for a step.", 1, 1024)] = Job.accumulation,
+    accumulation: Annotated[
+        int, _count("Batches that each rank adds up for a step.", 1, 1024)
+    ] = TrainOptions.accumulation,
     ranks: Annotated[int | None, _count("Processes on this node. By default one for each GPU.", 1, 64)] = None,
     precision: Annotated[
         str | None, typer.Option(metavar="fp32|bf16|fp8", help="By default the fastest that the GPU has.")
     ] = None,
     learning_rate: Annotated[float | None, typer.Option(metavar="X", help="By default it suits the size.")] = None,
-    warmup_steps: Annotated[int, _count("Steps over which the learning rate rises.", 0)] = Job.warmup_steps,
-    betas: Annotated[tuple[float, float], typer.Option(metavar="X Y", help="Of LAMB's two moments.")] = Job.betas,
-    weight_decay: Annotated[float, typer.Option(metavar="X", help="For matrices only.")] = Job.weight_decay,
-    dropout: Annotated[float, typer.Option(metavar="X", help="For activations and attention.")] = Job.dropout,
-    target: Annotated[float, typer.Option(metavar="X", help="Stop at this masked-LM accuracy.")] = Job.target,
+    warmup_steps: Annotated[int, _count("Steps over which the learning rate rises.", 0)] = TrainOptions.warmup_steps,
+    betas: Annotated[
+        tuple[float, float], typer.Option(metavar="X Y", help="Of LAMB's two moments.")
+    ] = TrainOptions.betas,
+    weight_decay: Annotated[float, typer.Option(metavar="X", help="For matrices only.")] = TrainOptions.weight_decay,
+    dropout: Annotated[float, typer.Option(metavar="X", help="For activations and attention.")] = TrainOptions.dropout,
+    target: Annotated[float, typer.Option(metavar="X", help="Stop at this masked-LM accuracy.")] = TrainOptions.target,
     eval_every: Annotated[int | None, _count("Sequences between evaluations. By default MLPerf's rule.")] = None,
     eval_sequences: Annotated[int | None, _count("In an evaluation. By default 10,000, or 256 in fp32.")] = None,
     save_every: Annotated[int | None, _count("Save a checkpoint every N steps, and when the run ends.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint in --out.")] = False,
-    seed: Annotated[int, _count("For weights, data and dropout.", 0)] = Job.seed,
+    seed: Annotated[int, _count("For weights, data and dropout.", 0)] = TrainOptions.seed,
     as_json: JsonFlag = False,
 ) -> None:
     """BERT pre-training in the manner of MLPerf. With no data given, it trains on synthetic sequences.
@@ -71,7 +75,7 @@ def bert(
     began = time.time()
     if resume and out is None:
         raise InputError("--resume needs --out, the folder with the checkpoint")
-    job = Job(
+    job = TrainOptions(
         out=out or default_folder().with_name("train") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}",
         size=_one_of("size", size, Size),
         pretrained=pretrained,
@@ -126,7 +130,7 @@ def _one_of(kind: str, given: str | None, choices: Any) -> Any:
     return given and given.lower()
 
 
-def _validate(job: Job) -> None:
+def _validate(job: TrainOptions) -> None:
     """All that can be refused before torch is imported."""
     rate = job.learning_rate
     rules = {

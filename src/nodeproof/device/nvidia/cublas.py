@@ -18,7 +18,7 @@ from nodeproof.device.nvidia import cuda
 from nodeproof.errors import CannotTest
 
 if TYPE_CHECKING:
-    from nodeproof.device.shapes import Product
+    from nodeproof.device.shapes import Gemm
 
 _E4M3, _E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 # The types of the left input, the right input and the output; then the cublasComputeType_t and the scalars' type.
@@ -56,7 +56,7 @@ class _Heuristic(ctypes.Structure):
 class Matrices:
     """Rows repeat with two coprime periods, so the CPU knows every element from one small product."""
 
-    def __init__(self, product: "Product", device: Device, seed: int) -> None:
+    def __init__(self, product: "Gemm", device: Device, seed: int) -> None:
         self.product, self.device, self.batch = product, device, max(product.batch, 1)
         left_type, right_type, self.output_type, *_ = _TYPES[product.type]
         wide = torch.complex128 if left_type.is_complex else torch.float64

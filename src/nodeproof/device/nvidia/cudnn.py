@@ -23,7 +23,7 @@ _CROSS_CORRELATION = 1
 _TOLERANCE = 0.05  # of the answer's root mean square: Winograd's and Fourier's methods round in 16 bits or TF32
 
 
-class Operands:
+class ConvolutionTensors:
     def __init__(self, case: "Convolution", device: Device, seed: int) -> None:
         self.case, self.device = case, device
         self.dtype = torch.float16 if case.half else torch.float32

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from nodeproof.checks.context import Context, Emit
-from nodeproof.checks.ranks import RANK_FAILED, Meeting
+from nodeproof.checks.ranks import RANK_FAILED, Rendezvous
 from nodeproof.errors import CannotTest
 from nodeproof.fleet.agent.protocol import Endpoint, JobRequest
 from nodeproof.fleet.agent.session import Session, run_together
@@ -23,7 +23,7 @@ _START_SECONDS = 90.0
 @dataclass(kw_only=True)
 class _Share:
     settings: CollectiveSettings
-    meeting: Meeting
+    rendezvous: Rendezvous
     endpoint: Endpoint
     seed: int
 
@@ -39,15 +39,15 @@ class GroupResult:
 
 def take_part(argument: bytes, emit: Emit) -> None:
     share = msgspec.json.decode(argument, type=_Share)
-    meeting, endpoint = share.meeting, share.endpoint
+    rendezvous, endpoint = share.rendezvous, share.endpoint
     context = Context(check=CHECK, emit=emit, gpus=endpoint.gpus, seed=share.seed, simulated=endpoint.simulated)
     with ExitStack() as stack:
-        if meeting.node == 0 and meeting.nodes > 1:
-            listener = stack.enter_context(listen_on(meeting.address))
-            meeting = replace(meeting, port=listener.getsockname()[1], listener=listener.fileno())
-        emit("listening", meeting.port)
+        if rendezvous.node == 0 and rendezvous.nodes > 1:
+            listener = stack.enter_context(listen_on(rendezvous.address))
+            rendezvous = replace(rendezvous, port=listener.getsockname()[1], listener=listener.fileno())
+        emit("listening", rendezvous.port)
         try:
-            run(context, share.settings, meeting)
+            run(context, share.settings, rendezvous)
         except CannotTest as error:
             emit("failed" if error.cause == RANK_FAILED else "unable", str(error))
 
@@ -65,15 +65,15 @@ async def run_collectives(
         if endpoint.obstacle or len(endpoint.gpus) != len(first.gpus):
             reason = endpoint.obstacle or f"it has {len(endpoint.gpus)} usable GPUs, and its peer {len(first.gpus)}"
             return GroupResult(unable=f"{session.node}: {reason}")
-    meeting = Meeting(nodes=len(members), address=first.address, token=secrets.token_hex(16))
+    rendezvous = Rendezvous(nodes=len(members), address=first.address, token=secrets.token_hex(16))
     deadline = deadline or _START_SECONDS + 1.1 * settings.seconds
 
     def request(position: int, port: int) -> JobRequest:
         endpoint = members[position][1]
-        place = replace(meeting, node=position, port=port, interface=endpoint.interface if members[1:] else "lo")
+        place = replace(rendezvous, node=position, port=port, interface=endpoint.interface if members[1:] else "lo")
         return JobRequest(
             function=f"{__name__}:take_part",
-            argument=_Share(settings=settings, meeting=place, endpoint=endpoint, seed=seed),
+            argument=_Share(settings=settings, rendezvous=place, endpoint=endpoint, seed=seed),
             deadline=deadline,
             needs_torch=True,
             environment={"CUDA_VISIBLE_DEVICES": ",".join(gpu.cuda_name for gpu in endpoint.gpus)},

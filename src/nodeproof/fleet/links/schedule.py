@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from nodeproof.judge.links import Standing
+from nodeproof.judge.links import LinkSummary
 from nodeproof.records.links import Link, Pair
 
 Node = TypeVar("Node")
@@ -28,20 +28,20 @@ def quick_scan(nodes: Sequence[str], links: Sequence[Link], lost: Iterable[str] 
     yield list(zip(nodes[::2], nodes[1::2], strict=False))
     for _ in range(QUICK_ROUNDS - 1):
         gone = set(lost)
-        if pairs := _follow_up([node for node in nodes if node not in gone], Standing(links)):
+        if pairs := _follow_up([node for node in nodes if node not in gone], LinkSummary(links)):
             yield pairs
 
 
 def full_scan(nodes: Sequence[str], links: Sequence[Link], lost: Iterable[str] = ()) -> Iterator[list[Pair]]:
     """Every pair, and then a second test of each bad pair that no bad node explains."""
     yield from every_pair(nodes)
-    waiting = Standing(links).unconfirmed()
+    waiting = LinkSummary(links).unconfirmed()
     while waiting:
         yield (pairs := _disjoint(waiting))
         waiting = sorted(set(waiting) - set(pairs))
 
 
-def _follow_up(nodes: Sequence[str], standing: Standing) -> list[Pair]:
+def _follow_up(nodes: Sequence[str], standing: LinkSummary) -> list[Pair]:
     """Give each node that has no good link yet a new partner that has one, the more spotless the better."""
     pairs = _disjoint(standing.unconfirmed())
     busy = {node for pair in pairs for node in pair}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodeproof.judge.fleet.areas import RULES, Rule
+from nodeproof.judge.fleet.areas import RULES, AreaRule
 from nodeproof.records.table import Area, Column, FleetTable, Floats, Indices
 
 
@@ -28,7 +28,7 @@ class Block:
     signs: Floats  # 1 where higher is better, else -1
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> AreaRule:
         return RULES[self.area]
 
     def speeds(self, table: FleetTable, rows: Indices) -> Floats:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block
-from nodeproof.judge.fleet.groups import Group
-from nodeproof.judge.fleet.limits import Limits
+from nodeproof.judge.fleet.groups import NodeGroup
+from nodeproof.judge.fleet.limits import OutlierLimits
 from nodeproof.judge.fleet.robust import median
 from nodeproof.records.baseline import Baseline, BaselineGroup, Bound
 from nodeproof.records.table import Column, FleetTable, Floats
@@ -23,7 +23,7 @@ class Bounds:
     def of(self, column: Column) -> Bound | None:
         return self._bounds.get((column.check, column.metric, column.size, column.settings))
 
-    def yardstick(self, columns: list[Column], block: Block) -> tuple[Floats, Limits]:
+    def yardstick(self, columns: list[Column], block: Block) -> tuple[Floats, OutlierLimits]:
         """The healthy speed and the limits of a block's columns. NaN where the baseline has none."""
         figures = np.full((4, len(block.columns)), np.nan)
         for position, index in enumerate(block.columns):
@@ -32,9 +32,9 @@ class Bounds:
                 figures[:, position] = here, bound.expected, bound.limit or np.nan, bound.joint_limit or np.nan
         here, expected, *limits = (np.log(figures) * block.signs).astype(np.float32)
         lone, joint = (np.nan_to_num(expected - limit, nan=np.inf) for limit in limits)
-        return here, Limits(lone, joint)
+        return here, OutlierLimits(lone, joint)
 
-    def missing(self, table: FleetTable, group: Group, only_checks_run: bool) -> Iterator[tuple[int, list[Column]]]:
+    def missing(self, table: FleetTable, group: NodeGroup, only_checks_run: bool) -> Iterator[tuple[int, list[Column]]]:
         """The required metrics of which a node has no result that was taken with the baseline's settings."""
         columns = defaultdict(list)
         for index, column in enumerate(table.columns):
@@ -50,7 +50,7 @@ class Bounds:
         return iter(lacking.items())
 
 
-def bounds_for(baseline: Baseline, table: FleetTable, group: Group) -> Bounds | None:
+def bounds_for(baseline: Baseline, table: FleetTable, group: NodeGroup) -> Bounds | None:
     """The baseline's group for this hardware. Where names leave a choice, the one whose speeds are nearest."""
     hardware = table.nodes[group.rows[0]].hardware
     fitting = [

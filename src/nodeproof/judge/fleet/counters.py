@@ -7,7 +7,7 @@ import numpy as np
 
 from nodeproof.judge.fleet.areas import RULES
 from nodeproof.judge.fleet.causes import figure
-from nodeproof.judge.fleet.groups import Group
+from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.robust import median
 from nodeproof.records.results import Finding, Severity
 from nodeproof.records.table import Column, FleetTable, Floats, Marks, Role
@@ -19,7 +19,7 @@ _AGAIN = "Read the benchmark's log on the node, then run it again."
 Found = tuple[int, Finding]  # with the node's row
 
 
-def counter_findings(table: FleetTable, group: Group) -> Iterator[Found]:
+def counter_findings(table: FleetTable, group: NodeGroup) -> Iterator[Found]:
     hits: dict[tuple[int, Role, int | None], list[tuple[Column, float, float]]] = defaultdict(list)
     for index, column in enumerate(table.columns):
         values = table.values[group.rows, index]
@@ -100,7 +100,7 @@ def _finding(column: Column, value: float, usual: float, count: int) -> Finding 
     )
 
 
-def missing_results(table: FleetTable, group: Group) -> Iterator[tuple[int, list[Column]]]:
+def missing_results(table: FleetTable, group: NodeGroup) -> Iterator[tuple[int, list[Column]]]:
     """What each node lacks that its peers report. Other settings or ports do not make it another result."""
     same: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for index, column in enumerate(table.columns):

@@ -11,7 +11,7 @@ from nodeproof.errors import InputError, unknown_name
 from nodeproof.judge.expectations import SPEED_CHECKS, has_standard_settings
 from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.causes import figure
-from nodeproof.judge.fleet.groups import Group
+from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.robust import as_loss, as_share, median
 from nodeproof.judge.fleet.symptoms import Symptom, symptoms_of
 from nodeproof.records.limits import Limits
@@ -48,7 +48,7 @@ def _mark(column: Column, model: GpuModel) -> tuple[float, bool]:
     return math.nan, False
 
 
-def _marks(table: FleetTable, group: Group, block: Block) -> tuple[str, Floats, Marks]:
+def _marks(table: FleetTable, group: NodeGroup, block: Block) -> tuple[str, Floats, Marks]:
     first = table.nodes[group.rows[0]]
     model = None if first.simulated else model_named(first.gpu_model)
     marks = [_mark(table.columns[index], model) if model else (math.nan, False) for index in block.columns]
@@ -56,13 +56,13 @@ def _marks(table: FleetTable, group: Group, block: Block) -> tuple[str, Floats, 
     return model.name if model else "", np.array(figures, np.float32), np.array(typical)
 
 
-def typical_speeds(table: FleetTable, group: Group, block: Block) -> Floats:
+def typical_speeds(table: FleetTable, group: NodeGroup, block: Block) -> Floats:
     _, figures, typical = _marks(table, group, block)
     return np.where(typical, np.log(figures), np.float32(np.nan))
 
 
 def against_datasheet(
-    table: FleetTable, group: Group, block: Block, speeds: Floats, notes: list[Finding]
+    table: FleetTable, group: NodeGroup, block: Block, speeds: Floats, notes: list[Finding]
 ) -> Iterator[Symptom]:
     """Symptoms of the nodes that `nodeproof check` has not judged. A slow group adds to `notes`."""
     model, figures, typical = _marks(table, group, block)

@@ -13,8 +13,8 @@ from nodeproof.judge.fleet.causes import findings_for, outliers_for
 from nodeproof.judge.fleet.configuration import differences, odd_fingerprints, usual_configuration
 from nodeproof.judge.fleet.counters import counter_findings, missing_finding, missing_results
 from nodeproof.judge.fleet.datasheet import against_datasheet, typical_speeds
-from nodeproof.judge.fleet.groups import Group, group_nodes
-from nodeproof.judge.fleet.limits import Limits, beside_siblings, learn, usual_tail
+from nodeproof.judge.fleet.groups import NodeGroup, group_nodes
+from nodeproof.judge.fleet.limits import OutlierLimits, beside_siblings, learn, usual_tail
 from nodeproof.judge.fleet.robust import as_loss, median
 from nodeproof.judge.fleet.symptoms import Symptom, out_of_bounds, symptoms_of
 from nodeproof.records.baseline import Baseline
@@ -85,7 +85,7 @@ def diagnose(
 class Review:
     """Gathers the evidence on one group of nodes."""
 
-    def __init__(self, table: FleetTable, group: Group, blocks: list[Block], bounds: Bounds | None) -> None:
+    def __init__(self, table: FleetTable, group: NodeGroup, blocks: list[Block], bounds: Bounds | None) -> None:
         self.table, self.group, self.bounds = table, group, bounds
         self.symptoms: dict[int, list[Symptom]] = defaultdict(list)
         self.others: dict[int, list[Finding]] = defaultdict(list)
@@ -94,7 +94,7 @@ class Review:
         self._tail = usual_tail(table, group.teachers, blocks)
         self._teaching = np.isin(group.rows, group.teachers)
 
-    def measure(self, block: Block) -> tuple[Floats, Limits]:
+    def measure(self, block: Block) -> tuple[Floats, OutlierLimits]:
         """Find a block's symptoms. Returns the yardstick that it used."""
         table, rows = self.table, self.group.rows
         speeds = block.speeds(table, rows)

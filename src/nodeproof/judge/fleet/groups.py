@@ -19,7 +19,7 @@ _SAMPLED_COLUMNS = 64
 
 
 @dataclass
-class Group:
+class NodeGroup:
     name: str
     rows: Indices
     gpus: int  # that each of its nodes should have
@@ -27,7 +27,7 @@ class Group:
     teachers: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # the rows that limits are learnt from
 
 
-def group_nodes(table: FleetTable, blocks: list[Block]) -> list[Group]:
+def group_nodes(table: FleetTable, blocks: list[Block]) -> list[NodeGroup]:
     named: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
     for row, node in enumerate(table.nodes):
         named[node.hardware, node.suite, node.simulated].append(row)
@@ -35,7 +35,7 @@ def group_nodes(table: FleetTable, blocks: list[Block]) -> list[Group]:
     for members in named.values():
         first = table.nodes[members[0]]
         for gpus, rows in _by_gpu_count(table.nodes, members).items():
-            group = Group(_name(first, gpus), np.array(rows), gpus)
+            group = NodeGroup(_name(first, gpus), np.array(rows), gpus)
             groups += [group] if first.gpu_model and first.cpu_model else _generations(table, blocks, group)
     groups.sort(key=lambda group: -len(group.rows))
     repeats, seen = Counter(group.name for group in groups), Counter[str]()
@@ -69,7 +69,7 @@ def _by_gpu_count(nodes: list[Node], rows: list[int]) -> dict[int, list[int]]:
     return members
 
 
-def _generations(table: FleetTable, blocks: list[Block], group: Group) -> list[Group]:
+def _generations(table: FleetTable, blocks: list[Block], group: NodeGroup) -> list[NodeGroup]:
     """Tell kinds of hardware apart by their speeds. A fault slows one part or area; a generation changes them all."""
     signatures = _signatures(table, blocks, group.rows)
     clusters = _clusters(signatures)
@@ -96,7 +96,9 @@ def _generations(table: FleetTable, blocks: list[Block], group: Group) -> list[G
         kinds.append(
             (centre, [members], _doubt(shift) if slower and (doubtful or uniform or len(members) == 1) else None)
         )
-    return [Group(group.name, np.sort(group.rows[np.concatenate(parts)]), group.gpus, why) for _, parts, why in kinds]
+    return [
+        NodeGroup(group.name, np.sort(group.rows[np.concatenate(parts)]), group.gpus, why) for _, parts, why in kinds
+    ]
 
 
 def _signatures(table: FleetTable, blocks: list[Block], rows: Indices) -> Floats:

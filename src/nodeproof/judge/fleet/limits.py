@@ -22,7 +22,7 @@ _TAIL_WEIGHT = 2000  # results of its own at which a block's tail counts as much
 
 
 @dataclass
-class Limits:
+class OutlierLimits:
     """For each column of a block, the losses beyond which a result counts. Infinity is no limit."""
 
     lone: Floats  # by itself
@@ -75,13 +75,15 @@ def usual_tail(table: FleetTable, rows: Indices, blocks: list[Block]) -> float:
     return _beyond_chance(inside, total, len(rows)) / total if total else _NORMAL_BAND
 
 
-def learn(speeds: Floats, block: Block, tail: float) -> tuple[Floats, Limits, Limits]:
+def learn(speeds: Floats, block: Block, tail: float) -> tuple[Floats, OutlierLimits, OutlierLimits]:
     """The healthy speed of each column, its limits between nodes, and its limits between siblings."""
     centre = centre_of(speeds, block)
     return centre, *limits_of(centre - speeds, block, block.rule.effect, block.rule.prior, tail)
 
 
-def limits_of(losses: Floats, block: Block, effect: float, prior: float, tail: float) -> tuple[Limits, Limits]:
+def limits_of(
+    losses: Floats, block: Block, effect: float, prior: float, tail: float
+) -> tuple[OutlierLimits, OutlierLimits]:
     """`prior` stands in for the noise between nodes while there are too few to measure it."""
     contrast = beside_siblings(losses, block)
     nodes = int(np.count_nonzero(~np.isnan(losses).all(axis=1)))
@@ -93,7 +95,7 @@ def limits_of(losses: Floats, block: Block, effect: float, prior: float, tail: f
     return between, beside
 
 
-def _fit(losses: Floats, block: Block, effect: float, assumed: float, tail: float) -> Limits:
+def _fit(losses: Floats, block: Block, effect: float, assumed: float, tail: float) -> OutlierLimits:
     floor, steady = as_loss(effect), block.rule.steady
     faults_from = floor if steady else math.inf
     noise, sigmas = _noise_and_reach(losses, block.families, faults_from, tail)
@@ -101,7 +103,7 @@ def _fit(losses: Floats, block: Block, effect: float, assumed: float, tail: floa
     if steady and losses.shape[1] <= 256:
         lone = np.minimum(lone, np.maximum(_MAX_STEADY_LOSS, _MAX_JOINT_SIGMAS * noise))
     if max(map(len, block.parts.values())) == 1:
-        return Limits(lone.astype(np.float32), np.full(len(lone), np.inf, np.float32))
+        return OutlierLimits(lone.astype(np.float32), np.full(len(lone), np.inf, np.float32))
 
     parts = by_part(losses, block)
     offset = float(np.nan_to_num(median(parts.reshape(1, -1), 1)[0]))
@@ -111,7 +113,7 @@ def _fit(losses: Floats, block: Block, effect: float, assumed: float, tail: floa
     for positions in block.parts.values():
         if len(positions) == 1:
             joint[positions] = np.inf
-    return Limits(lone.astype(np.float32), joint.astype(np.float32))
+    return OutlierLimits(lone.astype(np.float32), joint.astype(np.float32))
 
 
 def _noise_and_reach(losses: Floats, families: list[Indices], faults_from: float, tail: float) -> tuple[Floats, float]:

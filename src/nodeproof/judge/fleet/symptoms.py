@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block, Part
-from nodeproof.judge.fleet.limits import FEW_NODES, Limits
+from nodeproof.judge.fleet.limits import FEW_NODES, OutlierLimits
 from nodeproof.records.table import Area, Column, FleetTable, Floats, Indices, Marks
 
 _COINCIDING_SHARE = 0.05
@@ -29,7 +29,7 @@ class Symptom:
     certain: bool = True  # false where the yardstick is too rough to fail a node
 
 
-def out_of_bounds(losses: Floats, limits: Limits, block: Block) -> Marks:
+def out_of_bounds(losses: Floats, limits: OutlierLimits, block: Block) -> Marks:
     lone, near = losses > limits.lone, losses > limits.joint
     marks = np.zeros_like(lone)
     suspects = np.flatnonzero((lone | near).any(axis=1))

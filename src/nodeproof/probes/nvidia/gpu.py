@@ -38,7 +38,7 @@ def describe_gpu(nvml: Nvml, index: int) -> Gpu:
     mig = _member(ask("GetMigMode"), 0) == 1
     slices = [nvml.optional("GetUUID", (index, n)) for n in range((ask("GetMaxMigDeviceCount") or 0) if mig else 0)]
     mode = ask("GetVirtualizationMode")
-    place = pci.place_of(address) if address else pci.Place()
+    place = pci.place_of(address) if address else pci.PciLocation()
     return Gpu(
         index=index,
         name=name,

@@ -13,7 +13,7 @@ from pathlib import Path
 from nodeproof.catalog.cuda import cuda_for_ptx, cuda_tables
 from nodeproof.errors import InputError
 from nodeproof.stack.fatbin import DamagedBinary, Scan, scan_binary
-from nodeproof.stack.model import Code, Origin, Package, Problem, Stack
+from nodeproof.stack.model import GpuCode, Incompatibility, Origin, Package, Stack
 from nodeproof.stack.read.pip import installed_package
 from nodeproof.stack.versions import parse_version
 from nodeproof.support.files import GIB, MIB
@@ -47,7 +47,7 @@ def scan_file(path: Path) -> Scan:
         return scan_binary(stream, size)
 
 
-def code_of(by_library: dict[str, Scan], name: str, origin: Origin, package: str = "") -> Code | None:
+def code_of(by_library: dict[str, Scan], name: str, origin: Origin, package: str = "") -> GpuCode | None:
     libraries = {library: scan.containers for library, scan in by_library.items() if scan.containers}
     scans = [by_library[library] for library in libraries]
     if not scans:
@@ -65,19 +65,19 @@ def code_of(by_library: dict[str, Scan], name: str, origin: Origin, package: str
     # Where one library is nearly all of the code it decides: torch runs on a T4, though its MAGMA library does not.
     main = max(libraries.values(), key=Counter.total)
     containers = main if main.total() >= _MAIN_SHARE * containers.total() else containers
-    return Code(name=name, origin=origin, containers=containers, libraries=libraries, cuda=cuda, package=package)
+    return GpuCode(name=name, origin=origin, containers=containers, libraries=libraries, cuda=cuda, package=package)
 
 
 def read_library(path: Path, stack: Stack) -> None:
     _add(code_of({path.name: scan_file(path)}, path.name, Origin(str(path))), path, stack)
 
 
-def _add(code: Code | None, path: Path, stack: Stack) -> None:
+def _add(code: GpuCode | None, path: Path, stack: Stack) -> None:
     if code:
         stack.code.append(code)
     elif not stack.packages:
         message = f"{path.name} holds no CUDA code, neither cubins nor PTX, and names no GPU software."
-        stack.problems.append(Problem("other", message, Origin(str(path)), certain=False))
+        stack.problems.append(Incompatibility("other", message, Origin(str(path)), certain=False))
 
 
 def read_wheel(path: Path, stack: Stack) -> None:
@@ -111,7 +111,7 @@ def read_wheel(path: Path, stack: Stack) -> None:
     if code is None and package and package.version and package.name == "torch":
         stack.packages["torch"] = replace(package, version=parse_version(f"{package.version.public}+cpu"), build="")
     elif code is None and package and package.name == "torchvision":
-        stack.problems.append(Problem("cpu-only-build", f"{name} {version} holds no CUDA code.", origin))
+        stack.problems.append(Incompatibility("cpu-only-build", f"{name} {version} holds no CUDA code.", origin))
     else:
         _add(code, path, stack)
 

@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.builds import matters
 from nodeproof.stack.model import Origin, Package, Stack
-from nodeproof.stack.read.pip import Request, installed_package
+from nodeproof.stack.read.pip import InstallRequest, installed_package
 from nodeproof.stack.read.source import Line, strip_comment
 from nodeproof.stack.versions import parse_version
 
@@ -88,7 +88,7 @@ def read_environment(lines: list[Line], stack: Stack) -> None:
                 specs.append((item.lower(), line.origin))
     for spec, origin in specs:
         add_spec(spec, origin, tuple(channels), stack)
-    request = Request(stack)
+    request = InstallRequest(stack)
     request.add_lines(pip_lines)
     # An export lists what was installed; conda's own packages then carry build strings.
     exported = bool(specs) and all(spec.count("=") == 2 and "==" not in spec for spec, _ in specs)

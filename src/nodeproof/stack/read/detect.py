@@ -9,7 +9,7 @@ from typing import Any
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.stack.model import Code, Origin, Stack
+from nodeproof.stack.model import GpuCode, Origin, Stack
 from nodeproof.stack.read import conda, layers, pip
 from nodeproof.stack.read.dockerfile import read_dockerfile
 from nodeproof.stack.read.images import is_reference, start_from
@@ -178,4 +178,4 @@ def _read_ptx(lines: list[Line], stack: Stack) -> None:
         raise InputError("is PTX without a .version and a .target", lines[0].path)
     containers = Counter([frozenset([Target(True, int(target[1]), target[2], Dotted(version[1]))])])
     origin = next(line.origin for line in lines if line.text.startswith(".target"))
-    stack.code.append(Code(name=lines[0].path.name, origin=origin, containers=containers))
+    stack.code.append(GpuCode(name=lines[0].path.name, origin=origin, containers=containers))

@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 from nodeproof.errors import InputError, unknown_name
-from nodeproof.stack.model import Problem, Stack
+from nodeproof.stack.model import Incompatibility, Stack
 from nodeproof.stack.read.images import Environment, apply_requirements, describe, start_from
 from nodeproof.stack.read.shell import MAX_COMMAND, run_script
 from nodeproof.stack.read.source import Choices, Line, join_continued, strip_comment
@@ -147,7 +147,7 @@ def _begin(spelled: str, line: Line, outside: _Stage, stages: dict[str, _Stage])
     start_from(reference, line.origin, stack)
     if "$" in reference:
         message = f"The base image {reference} depends on an argument with no default. Give --build-arg NAME=VALUE."
-        stack.problems.append(Problem("other", message, line.origin, certain=False))
+        stack.problems.append(Incompatibility("other", message, line.origin, certain=False))
     return _Stage(stack)
 
 

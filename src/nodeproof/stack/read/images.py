@@ -9,7 +9,7 @@ from nodeproof.catalog.cuda import find_ngc
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import families_by_package, torch_variants
 from nodeproof.stack.container import published_requirement
-from nodeproof.stack.model import Image, Origin, Package, Problem, Stack
+from nodeproof.stack.model import Image, Incompatibility, Origin, Package, Stack
 from nodeproof.stack.versions import cuda_in, parse_version
 
 REFERENCE = re.compile(r"(?:([a-z0-9][\w.:-]*(?:/[\w.-]+)*)/)?([a-z0-9][\w.-]*)(?::([\w][\w.-]*))?(@sha256:\w+)?")
@@ -94,7 +94,9 @@ def _ngc_image(image: Image, release: Dotted, stack: Stack, *, torch: bool, vers
             name="torch", origin=image.origin, version=version, build="ngc", installed=True
         )
     elif row is None and image.cuda is None:
-        stack.problems.append(Problem("other", f"NGC {release} is not in the tables.", image.origin, certain=False))
+        stack.problems.append(
+            Incompatibility("other", f"NGC {release} is not in the tables.", image.origin, certain=False)
+        )
     if row:
         image = replace(image, cuda=image.cuda or row.cuda, cudnn=image.cudnn or row.cudnn)
     return replace(image, known=True, ngc=release, compat="tested")

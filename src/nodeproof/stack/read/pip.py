@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.builds import matters
-from nodeproof.stack.model import Origin, Package, Problem, Stack
+from nodeproof.stack.model import Incompatibility, Origin, Package, Stack
 from nodeproof.stack.read.source import Line, join_continued, load_lines, strip_comment
 from nodeproof.stack.versions import parse_version
 
@@ -73,7 +73,7 @@ def parse_requirement(text: str, origin: Origin, stack: Stack) -> Package | None
     version = parse_version(wheel[2] if wheel and requirement.url else exact[0] if exact else "")
     if requirement.url and version is None and name in ("torch", "jaxlib", "tensorflow"):
         message = f"{name} comes from a source tree or a local file, so its version and build are not known."
-        stack.problems.append(Problem("other", message, origin, certain=False))
+        stack.problems.append(Incompatibility("other", message, origin, certain=False))
         return None
     extras = frozenset(extra.replace("_", "-") for extra in requirement.extras)
     # Wheels from PyTorch's older pages carry their variant in the folder, not in the name.
@@ -82,7 +82,7 @@ def parse_requirement(text: str, origin: Origin, stack: Stack) -> Package | None
 
 
 @dataclass
-class Request:
+class InstallRequest:
     """Everything that one run of pip is asked for. Its index options apply to all of it, wherever they stand."""
 
     stack: Stack
@@ -119,7 +119,7 @@ class Request:
                 # Such as a version that a command or an unset variable supplies.
                 if (name := re.match(r"[\w.-]+", word)) and matters(canonicalize_name(name.group())):
                     message = f"The version of {name.group()} cannot be read from {word!r}."
-                    self.stack.problems.append(Problem("other", message, line.origin, certain=False))
+                    self.stack.problems.append(Incompatibility("other", message, line.origin, certain=False))
 
     def _add(self, text: str, line: Line, constraints: bool) -> None:
         if package := parse_requirement(text, line.origin, self.stack):
@@ -163,7 +163,7 @@ class Request:
 
 
 def read_requirements(lines: list[Line], stack: Stack) -> None:
-    request = Request(stack)
+    request = InstallRequest(stack)
     request.add_lines(lines)
     # Only `pip freeze` lists the libraries that torch depends on, and it has no options.
     frozen = all("==" in line.text or " @ " in line.text or line.text.startswith("-e") for line in lines if line.text)

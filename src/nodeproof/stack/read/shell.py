@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import torch_release
-from nodeproof.stack.model import Code, Image, Package, Stack
+from nodeproof.stack.model import GpuCode, Image, Package, Stack
 from nodeproof.stack.pytorch import accepts
 from nodeproof.stack.read.conda import add_spec, read_environment
-from nodeproof.stack.read.pip import Request
+from nodeproof.stack.read.pip import InstallRequest
 from nodeproof.stack.read.source import Line, load_lines
 from nodeproof.stack.supplies import PIP_LIBRARY, toolkits
 from nodeproof.stack.targets import parse_targets
@@ -81,7 +81,7 @@ def _pip(words: list[str], line: Line, stack: Stack, variables: Mapping[str, str
         for word in lowered:
             stack.packages.pop(canonicalize_name(word), None)
         return
-    request = Request(stack, find, index=variables.get("pip_index_url", "").lower())
+    request = InstallRequest(stack, find, index=variables.get("pip_index_url", "").lower())
     request.extra_indexes += variables.get("pip_extra_index_url", "").lower().split()
     request.add_arguments(words[lowered.index("install") + 1 :], line)
     install(request.wanted(), stack, request.flags)
@@ -176,7 +176,9 @@ def _compile(words: list[str], programs: list[str], line: Line, stack: Stack, va
         return
     if targets := parse_targets(spelled, cuda):
         stack.code[:] = [code for code in stack.code if code.name != name]
-        stack.code.append(Code(name=name, origin=line.origin, containers=Counter([targets]), cuda=cuda, measured=False))
+        stack.code.append(
+            GpuCode(name=name, origin=line.origin, containers=Counter([targets]), cuda=cuda, measured=False)
+        )
 
 
 def _builds_from_source(words: list[str]) -> bool:

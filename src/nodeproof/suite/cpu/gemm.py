@@ -8,7 +8,7 @@ from msgspec import Meta
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.checks.timer import sample
-from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.formats import FORMATS, safe_ranges
 from nodeproof.probes.host import usable_cpus
 from nodeproof.verify.describe import describe
@@ -36,7 +36,9 @@ def run(context: Context, settings: Settings) -> None:
         context.step(name)
         format, size = FORMATS[name], settings.size
         left, right = safe_ranges(format, size)
-        problem = Problem(format=format.name, rows=size, columns=size, depth=size, left_range=left, right_range=right)
+        problem = GemmProblem(
+            format=format.name, rows=size, columns=size, depth=size, left_range=left, right_range=right
+        )
         product = ExactProduct(draw_factors(problem, context.seed), context.device, context.saboteur)
 
         def verify() -> bool:

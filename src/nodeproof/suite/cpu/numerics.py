@@ -11,10 +11,10 @@ class Settings:
     pass
 
 
-def run(ctx: Context, settings: Settings) -> None:
+def run(context: Context, settings: Settings) -> None:
     from nodeproof.workloads import precision
 
-    precision.run(ctx)
+    precision.run(context)
 
 
 CHECK = Check(

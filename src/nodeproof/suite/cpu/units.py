@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
-from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.formats import FORMATS, safe_ranges
 from nodeproof.verify.describe import describe
 
@@ -29,7 +29,7 @@ def run(context: Context, settings: Settings) -> None:
 
     def product(name: str, seed: int) -> ExactProduct:
         left, right = safe_ranges(FORMATS[name], _SIZE)
-        problem = Problem(
+        problem = GemmProblem(
             format=FORMATS[name].name,
             rows=_SIZE,
             columns=_SIZE,

@@ -2,10 +2,10 @@
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
-from nodeproof.workloads.loading.settings import Settings
+from nodeproof.workloads.loading.settings import PipelineSettings
 
 
-def run(context: Context, settings: Settings) -> None:
+def run(context: Context, settings: PipelineSettings) -> None:
     from nodeproof.workloads.loading.pipeline import check_pipeline
 
     check_pipeline(context, settings)
@@ -15,7 +15,7 @@ CHECK = Check(
     name="data.pipeline",
     summary="The image loader alone, the model on a cached batch, and both together: is the GPU starved?",
     run=run,
-    settings=Settings,
+    settings=PipelineSettings,
     metrics=(
         *(Metric(name, "images/s") for name in ("loader", "cached", "together")),
         Metric("stall", "share", "lower"),
@@ -23,7 +23,7 @@ CHECK = Check(
     ),
     scope="gpu",
     cpu_fallback=True,
-    libraries=Settings.libraries,
+    libraries=PipelineSettings.libraries,
     deadline=lambda settings: 300 + 2 * (settings.seconds + settings.scan_seconds),
     order=90,
     level="standard",

@@ -22,14 +22,14 @@ class Settings:
 
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.checks.fixed_work import Output, one_case, time_calls
-    from nodeproof.device.nvidia.cudnn import Operands
+    from nodeproof.device.nvidia.cudnn import ConvolutionTensors
 
     device = context.device
     for case in settings.convolutions:
         name = case.name or f"{case.direction} {'x'.join(map(str, case.images))} by {'x'.join(map(str, case.filters))}"
         small = replace(case, images=(2, 4, *case.images[2:]), filters=(4, 4, *case.filters[2:]))
         with one_case(context, name):
-            operands = Operands(case if device.is_cuda else small, device, context.seed)
+            operands = ConvolutionTensors(case if device.is_cuda else small, device, context.seed)
             output = Output(context, *operands.output_shape, dtype=operands.dtype)
             counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
             timing = time_calls(context, name, operands.convolver(output.tensor), output, operands.is_right, **counts)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
 from nodeproof.errors import NotApplicable
-from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.formats import FormatName
 from nodeproof.verify.describe import describe
 
@@ -25,10 +25,10 @@ class Settings:
     rest: Annotated[float, Meta(ge=0, le=1, description="Idle seconds before each batch of four products")] = 0.02
 
 
-def square_problem(name: FormatName, size: int) -> Problem:
+def square_problem(name: FormatName, size: int) -> GemmProblem:
     # A batch of FP64 products must end before the power controller reacts, or its speed varies by several percent.
     depth = max(32, size // 64 * 16) if name == "fp64" else size
-    return Problem(format=name, rows=size, columns=size, depth=depth, wide=False)
+    return GemmProblem(format=name, rows=size, columns=size, depth=depth, wide=False)
 
 
 def run(context: Context, settings: Settings) -> None:

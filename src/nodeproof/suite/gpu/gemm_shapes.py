@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
-from nodeproof.device.shapes import Product
+from nodeproof.device.shapes import Gemm
 
 _STAND_IN_SIDE = 64
 
@@ -15,8 +15,8 @@ _STAND_IN_SIDE = 64
 @dataclass(frozen=True)
 class Settings:
     products: Annotated[
-        tuple[Product, ...], Meta(min_length=1, description="Each with type, m, n, k, batch, constant and name")
-    ] = (Product(type="fp16"),)
+        tuple[Gemm, ...], Meta(min_length=1, description="Each with type, m, n, k, batch, constant and name")
+    ] = (Gemm(type="fp16"),)
     rest: Annotated[float, Meta(ge=0, le=60, description="Idle seconds before each product's untimed calls")] = 0
     warm_up: Annotated[int, Meta(ge=0, description="Untimed calls")] = 20
     samples: Annotated[int, Meta(ge=1, description="Timed batches, each verified")] = 5
@@ -39,7 +39,7 @@ def run(context: Context, settings: Settings) -> None:
             )
 
 
-def _measure(context: Context, settings: Settings, name: str, product: Product) -> None:
+def _measure(context: Context, settings: Settings, name: str, product: Gemm) -> None:
     from nodeproof.checks.fixed_work import Output, time_calls
     from nodeproof.device.nvidia.cublas import Matrices
 

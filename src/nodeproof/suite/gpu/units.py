@@ -22,14 +22,14 @@ class Settings:
 
 
 def run(context: Context, settings: Settings) -> None:
-    from nodeproof.checks.injection import Saboteur
+    from nodeproof.checks.injection import FaultInjector
     from nodeproof.verify.exact_product import ExactProduct
     from nodeproof.verify.units import UnitTest
     from nodeproof.workloads.burn import sustained_problem
 
     device = context.device
     test = UnitTest(device, context.saboteur)
-    heater = ExactProduct(draw_factors(sustained_problem(device, 8192), context.seed), device, Saboteur())
+    heater = ExactProduct(draw_factors(sustained_problem(device, 8192), context.seed), device, FaultInjector())
     fastest: dict[str, dict[int, int]] = {unit: {} for unit in test.units}  # nanoseconds, by unit and SM
     faulty, start = set[str](), context.now()
     for rounds in itertools.count(1):

@@ -14,30 +14,30 @@ class Settings:
     pass
 
 
-def run(ctx: Context, settings: Settings) -> None:
+def run(context: Context, settings: Settings) -> None:
     # Every listing of the checks imports this module, and should not pay for the tables.
     from nodeproof.stack.answer import answer
     from nodeproof.stack.local import local_torch
     from nodeproof.stack.machines import machines_of
 
-    inventory = ctx.inventory
+    inventory = context.inventory
     if not (machines := machines_of(inventory)):
         raise NotApplicable("there is no GPU" if not inventory.gpus else "no GPU is both visible and described")
     if inventory.torch is None:
         raise NotApplicable("torch is not installed")
-    ctx.fact("torch", inventory.torch)
+    context.fact("torch", inventory.torch)
     for machine in machines:
         found = answer(local_torch(inventory.torch, scan=False), machine)
         if found.cause == "no-kernel-image":  # a build from source can have other targets than the tables say
             found = answer(local_torch(inventory.torch, scan=True), machine)
-        ctx.fact(str(machine), found.verdict)
+        context.fact(str(machine), found.verdict)
         if found.verdict == "fails":
             # Bare `pip` may belong to another Python than the one that runs the checks.
             fix = found.fix.replace("pip ", f"{shlex.quote(sys.executable)} -m pip ")
             action = fix or "Build torch from source for this GPU, or use a newer GPU."
-            ctx.finding(found.cause, "warn", found.message, action, untested=True)
+            context.finding(found.cause, "warn", found.message, action, untested=True)
         elif found.verdict == "unknown":
-            ctx.finding("stack-unknown", "info", found.message)
+            context.finding("stack-unknown", "info", found.message)
 
 
 CHECK = Check(

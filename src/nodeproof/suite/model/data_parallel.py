@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.ranks import Meeting, RankCount, run_ranks
+from nodeproof.checks.ranks import RankCount, Rendezvous, run_ranks
 from nodeproof.checks.spec import Check, Stage
 from nodeproof.workloads.models.settings import MEMORY, TIMES, TrainSettings
 
@@ -18,10 +18,10 @@ class Settings(TrainSettings):
     ranks: RankCount = 0
 
 
-def run(context: Context, settings: Settings, meeting: Meeting | None = None) -> None:
+def run(context: Context, settings: Settings, rendezvous: Rendezvous | None = None) -> None:
     from nodeproof.workloads.models.data_parallel import train
 
-    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: train(own, rank, settings))
+    run_ranks(context, settings.ranks, rendezvous or Rendezvous(), lambda own, rank: train(own, rank, settings))
 
 
 CHECK = Check(

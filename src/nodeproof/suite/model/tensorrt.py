@@ -14,7 +14,7 @@ from nodeproof.workloads.models.settings import EXPORT_BATCH, PRECISIONS, ModelS
 from nodeproof.workloads.models.trtexec import find_trtexec, read_output, read_times
 
 if TYPE_CHECKING:
-    from nodeproof.workloads.models.networks import Job
+    from nodeproof.workloads.models.networks import ModelSpec
 
 _FLAGS = {"fp32": ["--noTF32"], "tf32": [], "fp16": ["--fp16"], "int8": ["--int8"]}
 _TIMES = ("gpu_time", "gpu_time_p99", "host_time", "host_time_p99")
@@ -43,7 +43,7 @@ def run(context: Context, settings: Settings) -> None:
             context.fact("workloads", facts)
 
 
-def _measure(context: Context, job: "Job", program: str) -> dict[str, object]:
+def _measure(context: Context, job: "ModelSpec", program: str) -> dict[str, object]:
     import torch
 
     from nodeproof.workloads.models.export import INPUT, exported

@@ -3,17 +3,17 @@
 from typing import get_args
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.ranks import Rendezvous, run_ranks
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.support.files import GIB
 from nodeproof.workloads.collectives.settings import COLLECTIVES, CollectiveSettings, Mixed
 
 
-def run(context: Context, settings: CollectiveSettings, meeting: Meeting | None = None) -> None:
-    """With a `meeting`, this node's ranks join those of other nodes. The first node reports the figures."""
+def run(context: Context, settings: CollectiveSettings, rendezvous: Rendezvous | None = None) -> None:
+    """With a `rendezvous`, this node's ranks join those of other nodes. The first node reports the figures."""
     from nodeproof.workloads.collectives.operations import measure
 
-    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+    run_ranks(context, settings.ranks, rendezvous or Rendezvous(), lambda own, rank: measure(own, rank, settings))
 
 
 CHECK = Check(

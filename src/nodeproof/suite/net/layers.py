@@ -1,15 +1,15 @@
 """Inference across GPUs: layers that each compute, communicate and activate."""
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.ranks import Rendezvous, run_ranks
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.workloads.collectives.settings import LayerSettings
 
 
-def run(context: Context, settings: LayerSettings, meeting: Meeting | None = None) -> None:
+def run(context: Context, settings: LayerSettings, rendezvous: Rendezvous | None = None) -> None:
     from nodeproof.workloads.collectives.layers import measure
 
-    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+    run_ranks(context, settings.ranks, rendezvous or Rendezvous(), lambda own, rank: measure(own, rank, settings))
 
 
 CHECK = Check(

@@ -1,15 +1,15 @@
 """One large product shared among the GPUs, as in tensor parallelism, for a stated number of steps."""
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.ranks import Meeting, run_ranks
+from nodeproof.checks.ranks import Rendezvous, run_ranks
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.workloads.collectives.settings import ShardSettings
 
 
-def run(context: Context, settings: ShardSettings, meeting: Meeting | None = None) -> None:
+def run(context: Context, settings: ShardSettings, rendezvous: Rendezvous | None = None) -> None:
     from nodeproof.workloads.collectives.shards import measure
 
-    run_ranks(context, settings.ranks, meeting or Meeting(), lambda own, rank: measure(own, rank, settings))
+    run_ranks(context, settings.ranks, rendezvous or Rendezvous(), lambda own, rank: measure(own, rank, settings))
 
 
 CHECK = Check(

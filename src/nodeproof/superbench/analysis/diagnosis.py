@@ -42,13 +42,13 @@ class Rejection:
 
 
 @dataclass
-class Diagnosis:
+class RuleDiagnosis:
     results: Results
     applied: list[Applied]
     rejections: list[Rejection]  # in the order of the report
 
 
-def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, Any]) -> Diagnosis:
+def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, Any]) -> RuleDiagnosis:
     stored: dict[str, Any] = {}
     undecided: dict[str, NDArray[np.bool_]] = {}
     applied, rejected = [], np.zeros(len(results.nodes), bool)
@@ -78,7 +78,7 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
     )
     rejections = [_explain(row, results, applied) for row in np.flatnonzero(rejected).tolist()]
     rejections.sort(key=lambda rejection: (rejection.categories, rejection.details), reverse=True)
-    return Diagnosis(results, applied, rejections)
+    return RuleDiagnosis(results, applied, rejections)
 
 
 def _judge_metrics(step: Applied, criteria: Criteria, results: Results, baseline: dict[str, Any]) -> None:

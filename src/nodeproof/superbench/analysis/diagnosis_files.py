@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nodeproof.superbench.analysis import pages, workbook
 from nodeproof.superbench.analysis.data import Floats, rounded
-from nodeproof.superbench.analysis.diagnosis import Diagnosis
+from nodeproof.superbench.analysis.diagnosis import RuleDiagnosis
 from nodeproof.support.files import replacing
 
 _ABSENT = "N/A"
@@ -39,7 +39,7 @@ class _Table:
         return verdict + values if self.verdict_first else values + verdict
 
 
-def write_diagnosis(diagnosis: Diagnosis, folder: Path, format: str, *, everything: bool, places: int) -> Path:
+def write_diagnosis(diagnosis: RuleDiagnosis, folder: Path, format: str, *, everything: bool, places: int) -> Path:
     path = folder / f"diagnosis_summary.{pages.SUFFIXES[format]}"
     table = _table(diagnosis, everything)
     if format == "excel":
@@ -53,7 +53,7 @@ def write_diagnosis(diagnosis: Diagnosis, folder: Path, format: str, *, everythi
     return path
 
 
-def _table(diagnosis: Diagnosis, everything: bool) -> _Table:
+def _table(diagnosis: RuleDiagnosis, everything: bool) -> _Table:
     results, rejections = diagnosis.results, diagnosis.rejections
     if everything:
         rows, metrics, values = list(range(len(results.nodes))), results.metrics, results.values

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nodeproof.errors import unknown_name
 from nodeproof.superbench.benchmarks import collectives, copies, disk, fabric, gpu, host, libraries, models, products
 from nodeproof.superbench.benchmarks.spec import Benchmark, Values
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config.load import Entry
 
 _AMD = "It needs AMD's ROCm, which nodeproof does not drive."
@@ -51,7 +51,7 @@ def items_of(entry: Entry) -> list[Item]:
     if name != "model-benchmarks" and not (name == entry.name and name.endswith("_models")):
         return [_item(entry.name, prefix + name, entry) for prefix in prefixes]
     if not entry.models:
-        return [Item(entry.name, obstacle=Failure(Code.BAD_ARGUMENT, "a model group needs `models`"))]
+        return [Item(entry.name, obstacle=Failure(ReturnCode.BAD_ARGUMENT, "a model group needs `models`"))]
     return [
         _item(f"{entry.name}/{prefix}{model}", prefix + model, entry) for prefix in prefixes for model in entry.models
     ]
@@ -69,9 +69,9 @@ def _item(label: str, name: str, entry: Entry) -> Item:
             reason = f"{name} needs `frameworks: [pytorch]`."
         elif "Choose from" in reason:
             reason = f"unknown benchmark {name!r}. `nodeproof sb benchmark list` shows the names."
-        return Item(label, obstacle=Failure(Code.BAD_ARGUMENT, reason))
+        return Item(label, obstacle=Failure(ReturnCode.BAD_ARGUMENT, reason))
     if benchmark.run is None:
-        return Item(label, benchmark, obstacle=Failure(Code.UNSUPPORTED, benchmark.how))
+        return Item(label, benchmark, obstacle=Failure(ReturnCode.UNSUPPORTED, benchmark.how))
     try:
         return Item(label, benchmark, benchmark.values(entry.parameters))
     except Failure as failure:

@@ -16,7 +16,7 @@ from nodeproof.superbench.benchmarks.spec import (
 from nodeproof.workloads.collectives.settings import Collective, bus_factor
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _OPERATIONS: dict[str, Collective] = {
     "allreduce": "all_reduce", "allgather": "all_gather", "broadcast": "broadcast", "reduce": "reduce",
@@ -42,7 +42,7 @@ def _sizes(values: Values) -> list[int]:
     return [size for step in range(64) if (size := least * values.stepfactor**step) <= most]
 
 
-def _nccl(session: "Session", values: Values) -> None:
+def _nccl(session: "BenchmarkContext", values: Values) -> None:
     sizes, operation, ranks = _sizes(values), _OPERATIONS[values.operation], values.ngpus * session.group.ranks
     settings = {"min_bytes": sizes[0], "max_bytes": sizes[-1], "factor": values.stepfactor, "operations": [operation]}
     result = session.together("net.collectives", settings | {"seconds": _SECONDS_FOR_A_SIZE * len(sizes)}, ranks)
@@ -62,26 +62,26 @@ def _nccl(session: "Session", values: Values) -> None:
         session.note(f"sizes above {largest:,} bytes are left out: the copies that verify them do not fit in memory")
 
 
-def _step_times(session: "Session", check: str, values: Values, **settings: object) -> dict[str, float]:
+def _step_times(session: "BenchmarkContext", check: str, values: Values, **settings: object) -> dict[str, float]:
     counts = {"warm_up": values.num_warmup, "steps": values.num_steps}
     result = session.together(check, settings | counts, session.group.ranks)
     return {str(found.part): found.value for found in result.measurements if found.verified}
 
 
-def _sharding(session: "Session", values: Values) -> None:
+def _sharding(session: "BenchmarkContext", values: Values) -> None:
     shape, joins = {"rows": values.n, "depth": values.k, "columns": values.m}, [_OPERATIONS[m] for m in values.mode]
     for name, milliseconds in _step_times(session, "net.shards", values, joins=joins, **shape).items():
         session.report(f"{name.replace('_', '')}_time", milliseconds, "max")
 
 
-def _overlap(session: "Session", values: Values) -> None:
+def _overlap(session: "BenchmarkContext", values: Values) -> None:
     shape = {"rows": values.m, "depth": values.k, "columns": values.n, "message": values.p * values.q}
     work = {"kernels": values.kernel, "ratio": values.ratio, "rounds": _ROUNDS_IN_A_STEP}
     for name, milliseconds in _step_times(session, "net.overlap", values, **shape, **work).items():
         session.report(f"{name}_time", milliseconds, rank=None)
 
 
-def _inference(session: "Session", values: Values) -> None:
+def _inference(session: "BenchmarkContext", values: Values) -> None:
     layer = {
         "computation": values.computation_kernel,
         "communication": _OPERATIONS[values.communication_kernel],

@@ -13,29 +13,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from nodeproof.checks.ranks import RANK_FAILED, Meeting
+from nodeproof.checks.ranks import RANK_FAILED, Rendezvous
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Measurement, Result
-from nodeproof.superbench.benchmarks.node import Node
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.benchmarks.node import NodeChecks
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.log import bench_log
 
 GROUP_VARIABLE = "NODEPROOF_SB_GROUP"
 _CAUSES = {
-    RANK_FAILED: Code.DISTRIBUTED_SETUP,
-    "no-usable-gpu": Code.NO_DEVICE,
-    "gpu-busy": Code.NO_DEVICE,
-    "gpu-unreadable": Code.NO_DEVICE,
-    "missing-library": Code.PROGRAM_MISSING,
-    "does-not-fit": Code.EXCEPTION,
-    "model-not-run": Code.MODEL,
-    "case-not-run": Code.UNSUPPORTED,
+    RANK_FAILED: ReturnCode.DISTRIBUTED_SETUP,
+    "no-usable-gpu": ReturnCode.NO_DEVICE,
+    "gpu-busy": ReturnCode.NO_DEVICE,
+    "gpu-unreadable": ReturnCode.NO_DEVICE,
+    "missing-library": ReturnCode.PROGRAM_MISSING,
+    "does-not-fit": ReturnCode.EXCEPTION,
+    "model-not-run": ReturnCode.MODEL,
+    "case-not-run": ReturnCode.UNSUPPORTED,
 }
 _MAX_OUTPUT = 1 << 22  # of a program: the end is kept
 
 
 @dataclass(kw_only=True)
-class Group:
+class HostGroup:
     """What `run` tells a process about the others. Under a bare `exec` there are none."""
 
     hosts: list[str] = field(default_factory=lambda: ["localhost"])
@@ -58,14 +58,14 @@ def find_program(name: str, bin_dir: str | None) -> str | None:
     return found and str(Path(found).absolute())
 
 
-class Session:
+class BenchmarkContext:
     def __init__(
-        self, label: str, node: Node, group: Group, rank: int, *, bin_dir: str | None, raw_writes: bool
+        self, label: str, node: NodeChecks, group: HostGroup, rank: int, *, bin_dir: str | None, raw_writes: bool
     ) -> None:
         self.label, self.group, self.rank, self.raw_writes = label, group, rank, raw_writes
         self._node, self._bin_dir = node, bin_dir
         self.cancel, self.simulated = node.cancel, node.simulated
-        self.code, self.notes, self.outputs = Code.SUCCESS, list[str](), list[str]()
+        self.code, self.notes, self.outputs = ReturnCode.SUCCESS, list[str](), list[str]()
         # By the rank among those that this process stands for. None is every one of them.
         self.results = defaultdict[int | None, defaultdict[str, list[float]]](lambda: defaultdict(list))
         self.reductions: dict[str, str | None] = {}
@@ -79,15 +79,15 @@ class Session:
             self.notes.append(text)
             bench_log.warning(f"{self.label}: {text}")
 
-    def fail(self, code: Code, reason: str) -> None:
+    def fail(self, code: ReturnCode, reason: str) -> None:
         """The first failure gives the return code, but a wrong answer outranks it."""
-        self.code = code if not self.code or code == Code.BAD_RESULT else self.code
+        self.code = code if not self.code or code == ReturnCode.BAD_RESULT else self.code
         self.notes.append(text := f"return code {code}: {reason}")
         bench_log.error(f"{self.label}: {text}")
 
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():
-            raise Failure(Code.TIMEOUT, "it was stopped before its end")
+            raise Failure(ReturnCode.TIMEOUT, "it was stopped before its end")
 
     @staticmethod
     def variable(name: str) -> str | None:
@@ -103,7 +103,7 @@ class Session:
             hidden = (
                 self.inventory.gpus and f"CUDA_VISIBLE_DEVICES={self.variable('CUDA_VISIBLE_DEVICES')} names no GPU"
             )
-            raise Failure(Code.NO_DEVICE, hidden or self.inventory.nvml_error or "this node has no NVIDIA GPU")
+            raise Failure(ReturnCode.NO_DEVICE, hidden or self.inventory.nvml_error or "this node has no NVIDIA GPU")
         return visible
 
     def keep_to(self, numa: int | str | None) -> None:
@@ -111,7 +111,7 @@ class Session:
         if numa is not None:
             nodes = {str(node.index): node for node in self.inventory.numa}
             if str(numa) not in nodes:
-                raise Failure(Code.BAD_ARGUMENT, f"this process may use no CPU of NUMA node {numa}")
+                raise Failure(ReturnCode.BAD_ARGUMENT, f"this process may use no CPU of NUMA node {numa}")
             self._node.keep_to(nodes[str(numa)].cpus)
 
     def check(
@@ -119,7 +119,7 @@ class Session:
         name: str,
         settings: dict[str, Any],
         gpus: list[Gpu],
-        meeting: Meeting | None = None,
+        rendezvous: Rendezvous | None = None,
         *,
         lenient: bool = False,
     ) -> list[Result]:
@@ -128,20 +128,20 @@ class Session:
         `lenient` is for default lists of cases: a healthy GPU whose library lacks some of them must not fail.
         """
         self.stop_if_cancelled()
-        results = self._node.run(name, settings, gpus, meeting)
+        results = self._node.run(name, settings, gpus, rendezvous)
         if self.cancel.is_set():
-            self.fail(Code.TIMEOUT, "it was stopped before its end")
+            self.fail(ReturnCode.TIMEOUT, "it was stopped before its end")
         for result in results:
             for finding in result.observed:
                 if finding.severity == "fail":
-                    self.fail(Code.BAD_RESULT, finding.message)
+                    self.fail(ReturnCode.BAD_RESULT, finding.message)
                 elif lenient and finding.code == "case-not-run" and result.measurements:
                     self.note(finding.message)
                 elif finding.untested:
-                    self.fail(_CAUSES.get(finding.code, Code.EXECUTION), f"{finding.message} {finding.action}")
+                    self.fail(_CAUSES.get(finding.code, ReturnCode.EXECUTION), f"{finding.message} {finding.action}")
             if result.status != "passed" and not self.cancel.is_set() and result.cause != "missing-library":
                 self.fail(
-                    _CAUSES.get(result.cause or "", Code.EXECUTION), f"{name} on {result.target}: {result.detail}"
+                    _CAUSES.get(result.cause or "", ReturnCode.EXECUTION), f"{name} on {result.target}: {result.detail}"
                 )
         return results
 
@@ -152,20 +152,23 @@ class Session:
 
     def together(self, name: str, settings: dict[str, Any], ranks: int, *, on_cpu: bool = False) -> Result:
         """A check with so many ranks on each node of the group. Only the first node gets its figures."""
-        group, meeting = self.group, None
+        group, rendezvous = self.group, None
         if not on_cpu and ranks > len(self.gpus):
-            raise Failure(Code.NO_DEVICE, f"{ranks} ranks need as many GPUs, and {len(self.gpus)} can be used")
+            raise Failure(ReturnCode.NO_DEVICE, f"{ranks} ranks need as many GPUs, and {len(self.gpus)} can be used")
         if len(group.hosts) > 1:
             place: dict[str, Any] = {"address": group.addresses[0], "port": group.port, "interface": group.interface}
-            # A token for each meeting, so that no rank reads what an earlier one left in the store.
-            meeting = Meeting(
-                nodes=len(group.hosts), node=group.node, token=f"{group.token}{next(self._node.meetings)}", **place
+            # A token for each rendezvous, so that no rank reads what an earlier one left in the store.
+            rendezvous = Rendezvous(
+                nodes=len(group.hosts),
+                node=group.node,
+                token=f"{group.token}{next(self._node.rendezvous_numbers)}",
+                **place,
             )
-        return self.check(name, settings | {"ranks": ranks}, [] if on_cpu else self.gpus[:ranks], meeting)[0]
+        return self.check(name, settings | {"ranks": ranks}, [] if on_cpu else self.gpus[:ranks], rendezvous)[0]
 
     def find(self, program: str) -> str:
         if (path := find_program(program, self._bin_dir)) is None:
-            raise Failure(Code.PROGRAM_MISSING, f"{program} is not in bin_dir, $SB_MICRO_PATH/bin or the PATH")
+            raise Failure(ReturnCode.PROGRAM_MISSING, f"{program} is not in bin_dir, $SB_MICRO_PATH/bin or the PATH")
         return path
 
     @contextmanager
@@ -178,7 +181,7 @@ class Session:
             try:
                 process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
             except OSError as error:
-                raise Failure(Code.EXECUTION, f"{command[0]} cannot be started: {error.strerror}") from error
+                raise Failure(ReturnCode.EXECUTION, f"{command[0]} cannot be started: {error.strerror}") from error
             try:
                 yield process, output
             finally:
@@ -192,7 +195,7 @@ class Session:
         with self.started(command, folder) as (process, output):
             while process.poll() is None and not self.cancel.wait(0.02):
                 if time.monotonic() > end:
-                    raise Failure(Code.EXECUTION, f"{name} did not finish within {timeout:g} s")
+                    raise Failure(ReturnCode.EXECUTION, f"{name} did not finish within {timeout:g} s")
             self.stop_if_cancelled()
             output.seek(max(output.seek(0, os.SEEK_END) - _MAX_OUTPUT, 0))
             self.outputs.append(text := output.read().decode(errors="replace"))
@@ -202,6 +205,6 @@ class Session:
                 -2:
             ]
             raise Failure(
-                Code.EXECUTION, f"{name} ended with status {process.returncode}: {'; '.join(complaints)[:400]}"
+                ReturnCode.EXECUTION, f"{name} ended with status {process.returncode}: {'; '.join(complaints)[:400]}"
             )
         return text

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from nodeproof.device.shapes import Copy, Route
 from nodeproof.superbench.benchmarks.gpu import loops
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.support.files import MIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _BANDWIDTH_TEST_BYTES = 32_000_000
 _SHMOO_BYTES = (MIB, 4 * MIB, 16 * MIB, 32 * MIB, 64 * MIB)
@@ -29,7 +29,7 @@ _CASES = (
 )
 
 
-def _measured(session: "Session", routes: list[Route], **settings: Any) -> dict[str, float]:
+def _measured(session: "BenchmarkContext", routes: list[Route], **settings: Any) -> dict[str, float]:
     def index(place: int | None) -> Any:
         return None if place is None else session.gpus[place].index
 
@@ -53,7 +53,7 @@ def _reversed(copy: Copy, counted: bool = True) -> Copy:
     return Copy(copy.target, copy.source, copy.by if other is None else other, counted)
 
 
-def _mem_bw(session: "Session", values: Values) -> None:
+def _mem_bw(session: "BenchmarkContext", values: Values) -> None:
     ways = {"htod": ("h2d_bw", None, 0), "dtoh": ("d2h_bw", 0, None), "dtod": ("d2d_bw", 0, 0)}
     routes = [
         Route(name, "dma", (Copy(a, b, 0),)) for name, a, b in map(ways.__getitem__, dict.fromkeys(values.mem_type))
@@ -67,7 +67,7 @@ def _mem_bw(session: "Session", values: Values) -> None:
     session.cancel.wait(values.sleep)
 
 
-def _gpu_copy(session: "Session", values: Values) -> None:
+def _gpu_copy(session: "BenchmarkContext", values: Values) -> None:
     gpus, link = range(len(session.gpus)), "and" if values.bidirectional else "to"
     settings = {"bytes": values.size, "warm_up": values.num_warm_up, "calls": values.num_loops, "samples": 1}
     engines = list(dict.fromkeys(values.copy_type))
@@ -131,7 +131,7 @@ def _routes_of(case: str, gpus: range) -> Iterator[tuple[str, list[Copy]]]:
             yield f"gpu0_gpu{gpu}", [between(gpu, o) if case.startswith("one") else between(o, gpu) for o in others]
 
 
-def _nvbandwidth(session: "Session", values: Values) -> None:
+def _nvbandwidth(session: "BenchmarkContext", values: Values) -> None:
     by_numa, sums = defaultdict[int | None, list[Route]](list), dict[str, str]()
     nodes = {node.index for node in session.inventory.numa} if not values.disable_affinity else set()
     for case in dict.fromkeys(values.test_cases or _CASES):
@@ -142,7 +142,7 @@ def _nvbandwidth(session: "Session", values: Values) -> None:
             by_numa[numa if numa in nodes else None].append(Route(f"{case}_{cell}_{kind}", engine, tuple(copies)))
             sums[f"{case}_{cell}_{kind}"] = f"{case}_sum_{kind}"
     if not sums:
-        raise Failure(Code.NO_DEVICE, "the chosen cases need two GPUs")
+        raise Failure(ReturnCode.NO_DEVICE, "the chosen cases need two GPUs")
     settings = {"bytes": values.buffer_size * MIB, "samples": values.num_loops, "mean": values.use_mean}
     totals = defaultdict[str, float](float)
     for numa, routes in by_numa.items():

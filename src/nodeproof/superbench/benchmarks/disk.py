@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.support.files import GIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _TESTS = {
     "seq_read": "read", "seq_write": "write", "seq_readwrite": "rw",
@@ -61,11 +61,12 @@ def _target(path: Path, *, writes: bool, permitted: bool, size: int) -> Iterator
     try:
         mode = path.stat().st_mode
     except OSError as error:
-        raise Failure(Code.BAD_ARGUMENT, f"{path}: {error.strerror}") from error
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{path}: {error.strerror}") from error
     if stat.S_ISBLK(mode) and writes:
         if not permitted:
             raise Failure(
-                Code.BAD_ARGUMENT, f"write tests destroy the data on {path}. To allow that, pass --allow-raw-writes"
+                ReturnCode.BAD_ARGUMENT,
+                f"write tests destroy the data on {path}. To allow that, pass --allow-raw-writes",
             )
         with _claimed(path):
             yield {"filename": path, "allow_mounted_write": 0}
@@ -75,12 +76,13 @@ def _target(path: Path, *, writes: bool, permitted: bool, size: int) -> Iterator
         folder, size = (path, size) if stat.S_ISDIR(mode) else (path.parent, path.stat().st_size)
         if 2 * size > shutil.disk_usage(folder).free:
             raise Failure(
-                Code.EXECUTION, f"a scratch file of {size:,} bytes would take over half of what is free in {folder}"
+                ReturnCode.EXECUTION,
+                f"a scratch file of {size:,} bytes would take over half of what is free in {folder}",
             )
         with tempfile.TemporaryDirectory(prefix=".nodeproof-", dir=folder) as scratch:
             yield {"filename": Path(scratch, "scratch"), "size": size}
     else:
-        raise Failure(Code.BAD_ARGUMENT, f"{path} is no block device, file or folder")
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{path} is no block device, file or folder")
 
 
 @contextmanager
@@ -93,7 +95,7 @@ def _claimed(path: Path) -> Iterator[None]:
         descriptor = os.open(path, os.O_RDONLY | os.O_EXCL)
     except OSError as error:
         why = "is mounted or otherwise in use" if error.errno == errno.EBUSY else f"cannot be opened ({error.strerror})"
-        raise Failure(Code.BAD_ARGUMENT, f"{path} {why}, so nothing is written to it") from error
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{path} {why}, so nothing is written to it") from error
     try:
         yield
     finally:
@@ -106,18 +108,18 @@ def read_fio(output: str) -> dict[str, float]:
         report = json.JSONDecoder().raw_decode(output, output.index("{"))[0]  # fio's notes may come before and after
         job = report["jobs"][0]
         if job.get("error"):
-            raise Failure(Code.EXECUTION, f"fio met an error: {os.strerror(job['error'])}")
+            raise Failure(ReturnCode.EXECUTION, f"fio met an error: {os.strerror(job['error'])}")
         figures = {"bs": float((report.get("global options", {}) | job["job options"])["bs"])}
         for way in ("read", "write"):
             figures[f"{way}_iops"] = float(job[way]["iops"])
             if percentiles := job[way]["lat_ns"].get("percentile"):
                 figures |= {f"{way}_lat_ns_{rank}": float(percentiles[f"{rank:f}"]) for rank in (95.0, 99.0, 99.9)}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Failure(Code.PARSING, f"fio's output cannot be read: {error!r}") from error
+        raise Failure(ReturnCode.PARSING, f"fio's output cannot be read: {error!r}") from error
     return figures
 
 
-def _disk(session: "Session", values: Values) -> None:
+def _disk(session: "BenchmarkContext", values: Values) -> None:
     fio, jobs = session.find("fio"), _jobs(values)
     if not values.block_devices or not jobs:
         session.note("nothing was tested: it needs block_devices, and a test with a runtime")
@@ -136,7 +138,7 @@ def _disk(session: "Session", values: Values) -> None:
                     for name, value in read_fio(output).items():
                         session.report(f"{path.name}_{job['name']}_{name}", value)
         except Failure as failure:
-            if failure.code == Code.TIMEOUT:
+            if failure.code == ReturnCode.TIMEOUT:
                 raise
             session.fail(failure.code, str(failure))
 

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 
 from nodeproof.fleet.hosts.parse import load_hosts
 from nodeproof.fleet.links.tcp import listen_on
-from nodeproof.ingest.perftest import Row, parse_perftest
+from nodeproof.ingest.perftest import PerftestRow, parse_perftest
 from nodeproof.probes import infiniband
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.support.files import MIB, read_text
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _HOSTFILE = "/root/hostfile"  # SuperBench's default, which its containers fill with the run's hosts
 _FIRST_PORT, _PORTS = 20000, 10000
@@ -41,7 +41,7 @@ _GPCNET_ROWS = {
 }
 
 
-def _connection_times(host: str, values: Values, session: "Session") -> list[float]:
+def _connection_times(host: str, values: Values, session: "BenchmarkContext") -> list[float]:
     times = []
     for _ in range(values.count):
         start = time.perf_counter()
@@ -51,7 +51,7 @@ def _connection_times(host: str, values: Values, session: "Session") -> list[flo
     return times
 
 
-def _tcp(session: "Session", values: Values) -> None:
+def _tcp(session: "BenchmarkContext", values: Values) -> None:
     hosts = session.group.fleet if values.hostfile == _HOSTFILE else {}
     hosts = hosts or {host.name: host.address for host in load_hosts(Path(values.hostfile))}
     with ThreadPoolExecutor(values.parallel if values.parallel > 0 else os.cpu_count()) as pool:
@@ -66,7 +66,7 @@ def _tcp(session: "Session", values: Values) -> None:
             session.note(f"{values.count - len(times)} of {values.count} connections to {host} failed")
 
 
-def _perftest_client(session: "Session", command: list[str], patience: float) -> list[Row]:
+def _perftest_client(session: "BenchmarkContext", command: list[str], patience: float) -> list[PerftestRow]:
     """The server gives no sign of when it has begun to listen."""
     end = time.monotonic() + patience
     while True:
@@ -78,24 +78,24 @@ def _perftest_client(session: "Session", command: list[str], patience: float) ->
             time.sleep(0.2)
             continue
         if not rows:
-            raise Failure(Code.PARSING, f"{Path(command[0]).name} printed no result")
+            raise Failure(ReturnCode.PARSING, f"{Path(command[0]).name} printed no result")
         return rows
 
 
-def _for_this_rank(session: "Session", variable: str) -> str | None:
+def _for_this_rank(session: "BenchmarkContext", variable: str) -> str | None:
     if not (listed := session.variable(variable)):
         return None
     if session.rank >= len(entries := listed.split(",")):
-        raise Failure(Code.BAD_ARGUMENT, f"{variable} has no entry for rank {session.rank}")
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{variable} has no entry for rank {session.rank}")
     return entries[session.rank].strip()
 
 
-def _loopback(session: "Session", values: Values) -> None:
+def _loopback(session: "BenchmarkContext", values: Values) -> None:
     adapter, adapters = _for_this_rank(session, "IB_DEVICES") or str(values.ib_index), infiniband.adapters()
     index = int(adapter) if adapter.isdecimal() else adapters.index(adapter) if adapter in adapters else session.rank
     if adapter.isdecimal():
         if index >= len(adapters):
-            raise Failure(Code.NO_DEVICE, f"there is no RDMA adapter {index}: this node has {len(adapters)}")
+            raise Failure(ReturnCode.NO_DEVICE, f"there is no RDMA adapter {index}: this node has {len(adapters)}")
         adapter = adapters[index]
     session.keep_to(_for_this_rank(session, "NUMA_NODES"))
     for verb in values.commands:
@@ -119,11 +119,13 @@ def _traffic_rounds(values: Values, hosts: list[str]) -> patterns.Rounds:
         lines = read_text(Path(values.config), 16 * MIB).replace(" ", "").split()
         rounds = [[tuple(re.findall(r"^(\d{1,6}),(\d{1,6})$", pair)) for pair in line.split(";")] for line in lines]
         if not all(pair and max(map(int, pair[0])) < len(hosts) for pairs in rounds for pair in pairs):
-            raise Failure(Code.BAD_ARGUMENT, f"{values.config} must hold lines such as 0,1;2,3, below {len(hosts)}")
+            raise Failure(
+                ReturnCode.BAD_ARGUMENT, f"{values.config} must hold lines such as 0,1;2,3, below {len(hosts)}"
+            )
         return [[tuple(map(int, pair[0])) for pair in pairs] for pairs in rounds]
     if values.pattern == "topo-aware":
         if not values.ibnetdiscover:
-            raise Failure(Code.BAD_ARGUMENT, "the pattern topo-aware needs ibnetdiscover")
+            raise Failure(ReturnCode.BAD_ARGUMENT, "the pattern topo-aware needs ibnetdiscover")
         guids = patterns.read_ibstat(Path(values.ibstat)) if values.ibstat else values.adapters
         return patterns.topo_aware(hosts, guids, Path(values.ibnetdiscover), values.min_dist, values.max_dist)
     if values.pattern == "one-to-one":
@@ -139,14 +141,14 @@ def _expanded(text: str | None, rank: int) -> str | None:
     shell = ["bash", "-c", f'printf %s "{text}"']
     ended = subprocess.run(shell, env={**os.environ, "LOCAL_RANK": str(rank)}, capture_output=True, text=True)
     if ended.returncode:
-        raise Failure(Code.BAD_ARGUMENT, f"{text} cannot be expanded: {ended.stderr.strip()}")
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{text} cannot be expanded: {ended.stderr.strip()}")
     return ended.stdout
 
 
-def _traffic(session: "Session", values: Values) -> None:
+def _traffic(session: "BenchmarkContext", values: Values) -> None:
     group, rank = session.group, session.rank
     if len(group.hosts) < 2:
-        raise Failure(Code.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
+        raise Failure(ReturnCode.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
     adapter, gpu, numa = (_expanded(text, rank) for text in (values.ib_dev, values.gpu_dev, values.numa_dev))
     session.keep_to(numa)
     rounds = _traffic_rounds(Values(**vars(values), adapters=group.adapters), group.hosts)
@@ -190,14 +192,14 @@ def read_gpcnet(output: str, *, load: bool) -> dict[str, float]:
                 if re.fullmatch(r"\d+(\.\d+)?X?", cell):
                     figures[f"{name}_{label.lower()}"] = float(cell.removesuffix("X"))
     if not figures:
-        raise Failure(Code.PARSING, "GPCNet printed no table of results")
+        raise Failure(ReturnCode.PARSING, "GPCNet printed no table of results")
     return figures
 
 
-def _gpcnet(program: str, session: "Session", values: Values) -> None:
+def _gpcnet(program: str, session: "BenchmarkContext", values: Values) -> None:
     group, command = session.group, [session.find("mpirun")]
     if len(group.hosts) < 2:
-        raise Failure(Code.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
+        raise Failure(ReturnCode.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
     path = session.find(program)
     if group.node:
         return  # the first node starts every rank, and reports for all

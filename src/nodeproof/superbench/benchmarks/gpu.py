@@ -8,7 +8,7 @@ from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, c
 from nodeproof.support.files import GIB
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 ALWAYS_CHECKED = Parameter("check_data", False, "Accepted: the data is always checked.")
 
@@ -22,13 +22,13 @@ def loops(size: int) -> tuple[Parameter, ...]:
     )
 
 
-def _kernel_launch(session: "Session", values: Values) -> None:
+def _kernel_launch(session: "BenchmarkContext", values: Values) -> None:
     settings = {"launches": values.num_steps, "warm_up": values.num_warmup, "rest": values.interval / 1000}
     for found in session.measure("gpu.launch-events", None, **settings):
         session.report("event_time" if found.metric == "events" else "wall_time", found.value / 1000)
 
 
-def _burn(session: "Session", values: Values) -> None:
+def _burn(session: "BenchmarkContext", values: Values) -> None:
     results = session.check("gpu.burn", {"seconds": values.time}, session.gpus)
     session.report("time", values.time)
     for position, result in enumerate(results):
@@ -37,7 +37,7 @@ def _burn(session: "Session", values: Values) -> None:
     session.report("abort", int(any(result.status != "passed" for result in results)))
 
 
-def _stream(session: "Session", values: Values) -> None:
+def _stream(session: "BenchmarkContext", values: Values) -> None:
     settings = {"bytes": values.size // 16 * 16, "warm_up": values.num_warm_up, "calls": values.num_loops}
     results = session.check("gpu.stream", settings | {"threads": [128, 256, 512, 1024]}, session.gpus)
     for position, (gpu, result) in enumerate(zip(session.gpus, results, strict=True)):

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from nodeproof.superbench.benchmarks.gpu import ALWAYS_CHECKED
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.support.files import MIB, read_text
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _CORES = tuple(socket + core for socket in (0, 44, 88, 132) for core in (0, 8, 16, 24, 32, 38))
 _STREAM_ELEMENTS = {"other": 120_000_000, "neo2": 120_000_000, "zen3": 400_000_000, "zen4": 800_000_000}
@@ -28,12 +28,12 @@ _MIXES = {
 }
 
 
-def _stream(session: "Session", values: Values) -> None:
+def _stream(session: "BenchmarkContext", values: Values) -> None:
     allowed = os.sched_getaffinity(0)
     cores = [core for core in dict.fromkeys(values.cores) if core in allowed]
     if len(cores) < len(set(values.cores)):
         if values.cores != _CORES:
-            raise Failure(Code.BAD_ARGUMENT, f"this process may not use core {min(set(values.cores) - allowed)}")
+            raise Failure(ReturnCode.BAD_ARGUMENT, f"this process may not use core {min(set(values.cores) - allowed)}")
         cores = cores or sorted(allowed)
         session.note(f"some default cores cannot be used, so it runs on those numbered {', '.join(map(str, cores))}")
     size = values.array_size or _STREAM_ELEMENTS[values.cpu_arch]
@@ -47,7 +47,7 @@ def _stream(session: "Session", values: Values) -> None:
     session.report("threads", len(cores))
 
 
-def _memory(session: "Session", values: Values) -> None:
+def _memory(session: "BenchmarkContext", values: Values) -> None:
     def measured(cores: list[int], **settings: Any) -> dict[str, float]:
         size = max(values.size * len(cores) // 4 // MIB, values.size // MIB, 1)  # far beyond those cores' caches
         (result,) = session.check("host.stream", {"cores": cores, "mebibytes": size, **settings}, [])
@@ -71,12 +71,12 @@ def read_hpl(output: str) -> dict[str, float]:
     rows = re.findall(r"^W[RC]\w+(?:\s+\d+){4}\s+(\d[\d.]*)\s+(\d[\d.]*(?:e[-+]?\d+)?)\s*$", output, re.MULTILINE)
     tallies = [re.search(rf"(\d+) tests completed and {outcome} residual", output) for outcome in ("passed", "failed")]
     if not rows or None in tallies:
-        raise Failure(Code.PARSING, "HPL printed no result")
+        raise Failure(ReturnCode.PARSING, "HPL printed no result")
     passed, failed = (int(tally[1]) for tally in tallies if tally)
     return {"tests_pass": int(passed > 0 and not failed), "time": float(rows[0][0]), "throughput": float(rows[0][1])}
 
 
-def _hpl(session: "Session", values: Values) -> None:
+def _hpl(session: "BenchmarkContext", values: Values) -> None:
     script = Path(session.find("hpl_run.sh"))
     settings = read_text(script.with_name("template_hpl.dat"), MIB)
     for name, value in (
@@ -91,7 +91,7 @@ def _hpl(session: "Session", values: Values) -> None:
     for name, value in (figures := read_hpl(output)).items():
         session.report(name, value)
     if not figures["tests_pass"]:
-        raise Failure(Code.BAD_RESULT, "HPL's answer failed its residual check")
+        raise Failure(ReturnCode.BAD_RESULT, "HPL's answer failed its residual check")
 
 
 ALL = (

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import yaml
 
-from nodeproof.device.shapes import Convolution, Product
+from nodeproof.device.shapes import Convolution, Gemm
 from nodeproof.errors import unknown_name
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 Call = dict[str, Any]  # as config_json_str gives it
 
@@ -88,7 +88,7 @@ def metric_name(call: Call) -> str:
     return "_".join(f"{key}_{value}" for key, value in pairs).replace(", ", "_").lower()
 
 
-def _product(call: Call, _: Values) -> Product:
+def _product(call: Call, _: Values) -> Gemm:
     if (name := call["name"]) not in _BLAS_CALLS:
         raise ValueError(unknown_name("function", name, _BLAS_CALLS))
     fields = {
@@ -100,7 +100,7 @@ def _product(call: Call, _: Values) -> Product:
         "transpose_b": bool(call["transb"]),
         "library": "cublas-ex" if name.endswith("Ex") else "cublas",
     }
-    return msgspec.convert(fields, Product)
+    return msgspec.convert(fields, Gemm)
 
 
 def _convolution(call: Call, values: Values) -> Convolution:
@@ -138,7 +138,7 @@ def _counts(values: Values) -> dict[str, Any]:
     return {"warm_up": values.num_warmup, "samples": values.num_steps, "calls": values.num_in_step}
 
 
-def _cublas(session: "Session", values: Values) -> None:
+def _cublas(session: "BenchmarkContext", values: Values) -> None:
     products = _cases(values, _default_blas_calls, _product)
     for found in session.measure("gpu.gemm-shapes", "time", products=products, **_counts(values)):
         session.report(f"{found.part}_time", found.value)
@@ -147,7 +147,7 @@ def _cublas(session: "Session", values: Values) -> None:
             session.report(f"{found.part}_error", 0.0)  # whole numbers: an answer is exact, or the benchmark fails
 
 
-def _cudnn(session: "Session", values: Values) -> None:
+def _cudnn(session: "BenchmarkContext", values: Values) -> None:
     cases = _cases(values, _default_cudnn_calls, _convolution)
     settings: dict[str, Any] = {"convolutions": cases, **_counts(values)}
     for found in session.measure("gpu.convolution", "time", lenient=not values.config_json_str, **settings):

@@ -2,13 +2,13 @@
 
 from nodeproof.superbench.benchmarks import BENCHMARKS
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter
-from nodeproof.superbench.codes import Code
+from nodeproof.superbench.codes import ReturnCode
 
 
 def describe(benchmark: Benchmark) -> str:
     lines = [f"=== {benchmark.name} ===", ""]
     if benchmark.run is None:
-        return "\n".join([*lines, f"Gives the return code {Code.UNSUPPORTED}. {benchmark.how}"])
+        return "\n".join([*lines, f"Gives the return code {ReturnCode.UNSUPPORTED}. {benchmark.how}"])
     lines += [
         f"Runs {benchmark.how}.",
         *[f"Not comparable with SuperBench: {benchmark.caveat}."] * bool(benchmark.caveat),
@@ -29,7 +29,7 @@ def table() -> str:
     rows = []
     for name, benchmark in sorted(BENCHMARKS.items()):
         state = "own code" if not benchmark.programs else "installed program"
-        state = state if benchmark.run else f"return code {Code.UNSUPPORTED}"
+        state = state if benchmark.run else f"return code {ReturnCode.UNSUPPORTED}"
         rows.append(f"| `{name}` | {state} | {benchmark.how} | {benchmark.caveat} |")
     return "\n".join(
         [

@@ -11,11 +11,11 @@ from nodeproof.records.results import Result
 from nodeproof.superbench.benchmarks.collectives import PERCENTILES
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.workloads.models.table import MODELS
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _NOT_IN_SUPERBENCH = ("convnext", "efficientnet", "maxvit", "mobilenet_v3", "regnet", "resnext101_64", "swin", "vit")
 _NAMES = tuple(name for name in MODELS if not name.startswith(_NOT_IN_SUPERBENCH))
@@ -35,7 +35,7 @@ def _workloads(result: Result) -> Iterator[tuple[list[str], dict[str, Any]]]:
     return ((part.split("/"), facts) for part, facts in result.facts.get("workloads", {}).items() if part in verified)
 
 
-def _precisions(model: str, session: "Session", values: Values) -> dict[bool, list[str]]:
+def _precisions(model: str, session: "BenchmarkContext", values: Values) -> dict[bool, list[str]]:
     """Our names for them, by whether the batch comes from pinned memory."""
     grouped = defaultdict[bool, list[str]](list)
     for name in dict.fromkeys(values.precision):
@@ -47,11 +47,11 @@ def _precisions(model: str, session: "Session", values: Values) -> dict[bool, li
         # Its float32 is TF32 unless force_fp32 is set.
         grouped[pinned].append("tf32" if name == "float32" and not values.force_fp32 else _SHORT[name])
     if not grouped:
-        raise Failure(Code.NO_PRECISION, "none of the precisions can be run")
+        raise Failure(ReturnCode.NO_PRECISION, "none of the precisions can be run")
     return grouped
 
 
-def _model(model: str, session: "Session", values: Values) -> None:
+def _model(model: str, session: "BenchmarkContext", values: Values) -> None:
     precisions = _precisions(model, session, values)
     if values.enable_determinism:
         session.note("deterministic_* is left out: two runs are compared bit for bit instead, and a difference fails")
@@ -82,7 +82,7 @@ def _model(model: str, session: "Session", values: Values) -> None:
                     session.report(f"{prefix}_throughput{ending}", 1000 * values.batch_size / milliseconds, rank=rank)
 
 
-def _act(session: "Session", action: str, settings: dict[str, Any], gpus: list[Gpu]) -> list[Result]:
+def _act(session: "BenchmarkContext", action: str, settings: dict[str, Any], gpus: list[Gpu]) -> list[Result]:
     """One result for training, which the ranks do together, and one for each rank's inference."""
     group = session.group
     if action == "train":
@@ -91,7 +91,7 @@ def _act(session: "Session", action: str, settings: dict[str, Any], gpus: list[G
             counted = settings | {"steps": settings["steps"] or 2048}
             return [session.together("model.data-parallel", counted, group.ranks, on_cpu=not gpus)]
     if 0 < len(gpus) < group.ranks:
-        raise Failure(Code.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
+        raise Failure(ReturnCode.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
     return session.check(f"model.{action}", settings, gpus[: group.ranks])
 
 
@@ -121,7 +121,7 @@ def _parameters(model: str) -> tuple[Parameter, ...]:
     return tuple(shared)
 
 
-def _onnx(session: "Session", values: Values) -> None:
+def _onnx(session: "BenchmarkContext", values: Values) -> None:
     settings = {
         **{"models": values.pytorch_models, "precisions": [_SHORT[values.precision]], "batch_size": values.batch_size},
         **{"warmup_steps": max(values.num_warmup, 1), "steps": values.num_steps},
@@ -133,7 +133,7 @@ def _onnx(session: "Session", values: Values) -> None:
             session.report(f"{precision}_{model}_time_{rank}", facts["step_ms"][f"p{rank}"])
 
 
-def _tensorrt(session: "Session", values: Values) -> None:
+def _tensorrt(session: "BenchmarkContext", values: Values) -> None:
     settings = {
         **{"models": values.pytorch_models, "precisions": [values.precision.replace("fp32", "tf32")]},
         **{"batch_size": values.batch_size, "sequence_length": values.seq_length, "steps": values.iterations},
@@ -142,7 +142,7 @@ def _tensorrt(session: "Session", values: Values) -> None:
     (result,) = session.check("model.tensorrt", settings, session.gpus[:1])
     if values.precision == "int8":
         session.note("the output is not verified: without calibration data, int8's scales are made up")
-    for part, facts in {} if session.code == Code.BAD_RESULT else result.facts.get("workloads", {}).items():
+    for part, facts in {} if session.code == ReturnCode.BAD_RESULT else result.facts.get("workloads", {}).items():
         for name, value in facts["times_ms"].items():
             if name.endswith(("_mean", "_p99")):
                 session.report(f"{part.partition('/')[0]}_{name.replace('_p99', '_99')}", value)

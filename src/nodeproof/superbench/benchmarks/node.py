@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from nodeproof.checks.context import Emit
-from nodeproof.checks.ranks import Meeting
+from nodeproof.checks.ranks import Rendezvous
 from nodeproof.fleet.links.tcp import listen_on
 from nodeproof.probes.nvidia.nvml import replay_path
 from nodeproof.processes.pool import Job, Pool
@@ -31,14 +31,14 @@ from nodeproof.superbench.log import bench_log
 @dataclass
 class _Share:
     assignment: Assignment
-    meeting: Meeting | None
+    rendezvous: Rendezvous | None
     cpus: set[int]
 
 
-class Node:
+class NodeChecks:
     def __init__(self, pool: Pool, cancel: threading.Event) -> None:
         self.pool, self.cancel, self.simulated = pool, cancel, replay_path() is not None
-        self.meetings, self._all_cpus = itertools.count(), os.sched_getaffinity(0)
+        self.rendezvous_numbers, self._all_cpus = itertools.count(), os.sched_getaffinity(0)
 
     def keep_to(self, cpus: list[int] | None) -> None:
         """Bind the programs and checks that start from now on. None lifts that."""
@@ -49,7 +49,7 @@ class Node:
         return survey(self.pool, self.cancel.is_set)
 
     def run(
-        self, check: str, settings: dict[str, Any], gpus: list[Gpu], meeting: Meeting | None = None
+        self, check: str, settings: dict[str, Any], gpus: list[Gpu], rendezvous: Rendezvous | None = None
     ) -> list[Result]:
         """One result for each of `gpus`, or one in all. With no GPUs, the check runs on the CPU."""
         inventory, chosen = self.found.inventory, {gpu.index for gpu in gpus}
@@ -59,7 +59,9 @@ class Node:
             inventory = replace(inventory, gpus=[], pci_gpus=[], nvml_error=None)
         options = Options(only=[check], checks={check: msgspec.to_builtins(settings)})
         tasks = plan(options, inventory, self.found.health)
-        seed = int(meeting.token[:7], 16) if meeting else secrets.randbits(32)  # a group's nodes need the same data
+        seed = (
+            int(rendezvous.token[:7], 16) if rendezvous else secrets.randbits(32)
+        )  # a group's nodes need the same data
 
         def job(task: Task) -> Job:
             assignment = Assignment(
@@ -76,7 +78,7 @@ class Node:
             task.result.status, task.result.detail, task.result.cause = "passed", "", None
             return Job(
                 function=f"{__name__}:take_part",
-                argument=_Share(assignment, meeting, os.sched_getaffinity(0)),
+                argument=_Share(assignment, rendezvous, os.sched_getaffinity(0)),
                 deadline=None,  # the config's `timeout` is the only limit
                 needs_torch=True,
                 own_scratch=True,
@@ -108,10 +110,10 @@ def take_part(argument: bytes, emit: Emit) -> None:
 
     share = msgspec.json.decode(argument, type=_Share)
     os.sched_setaffinity(0, share.cpus)
-    if (meeting := share.meeting) is None:
+    if (rendezvous := share.rendezvous) is None:
         run_assignment(share.assignment, emit)
-    elif meeting.node:
-        run_assignment(share.assignment, emit, meeting)
+    elif rendezvous.node:
+        run_assignment(share.assignment, emit, rendezvous)
     else:
-        with listen_on(meeting.address, meeting.port) as listener:
-            run_assignment(share.assignment, emit, replace(meeting, listener=listener.fileno()))
+        with listen_on(rendezvous.address, rendezvous.port) as listener:
+            run_assignment(share.assignment, emit, replace(rendezvous, listener=listener.fileno()))

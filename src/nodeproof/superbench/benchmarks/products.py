@@ -6,10 +6,10 @@ import re
 from typing import TYPE_CHECKING
 
 from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 MAX_SHAPES = 100_000
 # SuperBench starts a process for each product, so the GPU has rested. Straight after another, FP8 is 5% slower.
@@ -52,11 +52,11 @@ def _shapes(values: Values) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(shapes))
 
 
-def _cublaslt(session: "Session", values: Values) -> None:
+def _cublaslt(session: "BenchmarkContext", values: Values) -> None:
     if values.enable_ncu_profiling:
         session.note("Nsight Compute is not run, so profiling_metrics are left out")
     if "fp4e2m1" in values.in_types:
-        session.fail(Code.UNSUPPORTED, "fp4e2m1 needs block scales, which are not implemented")
+        session.fail(ReturnCode.UNSUPPORTED, "fp4e2m1 needs block scales, which are not implemented")
     products = [
         {
             "name": f"{kind}_{batch}_{m}_{n}_{k}",
@@ -78,7 +78,7 @@ def _cublaslt(session: "Session", values: Values) -> None:
         session.report(f"{found.part}_flops", found.value)
 
 
-def _gemm_flops(session: "Session", values: Values) -> None:
+def _gemm_flops(session: "BenchmarkContext", values: Values) -> None:
     capability, products = session.gpus[0].capability or "0", []
     for name in dict.fromkeys(values.precision or [*_PRECISIONS, "int4_tc"]):
         if name not in _PRECISIONS:
@@ -89,14 +89,14 @@ def _gemm_flops(session: "Session", values: Values) -> None:
             shape = {"m": values.m, "n": values.n, "k": values.k}
             products.append({"name": name, "type": _PRECISIONS[name][0], "tensor_cores": name.endswith("_tc"), **shape})
     if not products:
-        raise Failure(Code.NO_PRECISION, "none of the precisions can be run")
+        raise Failure(ReturnCode.NO_PRECISION, "none of the precisions can be run")
     for found in session.measure(
         "gpu.gemm-shapes", "rate", lenient=True, products=products, warm_up=values.num_warmup, samples=1, calls=10
     ):
         session.report(f"{found.part}_{'iops' if found.part == 'int8_tc' else 'flops'}", 1000 * found.value)
 
 
-def _matmul(session: "Session", values: Values) -> None:
+def _matmul(session: "BenchmarkContext", values: Values) -> None:
     # torch stores by rows, so it hands cuBLAS the transposed product.
     product = {"type": "tf32", "m": values.m, "n": values.n, "k": values.k, "transpose_a": False, "constant": True}
     counts = {"warm_up": values.num_warmup, "samples": 1, "calls": values.num_steps}

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from nodeproof.errors import unknown_name
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.codes import Failure, ReturnCode
 
 if TYPE_CHECKING:
-    from nodeproof.superbench.benchmarks.context import Session
+    from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 Values = SimpleNamespace  # a benchmark's parameters by name
 
@@ -84,7 +84,7 @@ DISTRIBUTED = (Parameter("distributed_impl", "ddp", choices=("ddp",)), Parameter
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
     name: str
-    run: Callable[["Session", Values], None] | None  # None: it cannot run here, and `how` says why
+    run: Callable[["BenchmarkContext", Values], None] | None  # None: it cannot run here, and `how` says why
     how: str
     own: tuple[Parameter, ...] = ()
     caveat: str = ""  # why its figures cannot be compared with SuperBench's
@@ -114,5 +114,5 @@ class Benchmark:
                     raise ValueError(f"the parameter {name} {error}") from error
             self.validate(values)
         except ValueError as error:
-            raise Failure(Code.BAD_ARGUMENT, str(error)) from error
+            raise Failure(ReturnCode.BAD_ARGUMENT, str(error)) from error
         return values

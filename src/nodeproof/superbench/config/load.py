@@ -25,7 +25,7 @@ Record = TypeVar("Record")
 
 
 @dataclass(kw_only=True)
-class Pattern:
+class TrafficPattern:
     type: str
     batch: Annotated[int, Meta(ge=1)] | None = None
     ibnetdiscover: str | None = None
@@ -44,7 +44,7 @@ class Mode:
     parallel: bool = True
     env: Variables = field(default_factory=dict)
     mca: Variables = field(default_factory=dict)
-    pattern: Pattern | None = None
+    pattern: TrafficPattern | None = None
 
     @property
     def across_nodes(self) -> bool:
@@ -150,7 +150,7 @@ def _mode(entry: str, values: dict[str, Any]) -> Any:
         needed = {"k-batch": "batch", "topo-aware": "ibnetdiscover"}.get(kind, "type")
         if not pattern.get(needed):
             raise InputError(f"the pattern {kind} needs `{needed}`")
-        values["pattern"] = msgspec.to_builtins(_converted(pattern, Pattern, entry))
+        values["pattern"] = msgspec.to_builtins(_converted(pattern, TrafficPattern, entry))
     mode = _converted({"proc_num": 8 if values["name"] == "torch.distributed" else 1} | values, Mode, entry)
     for name, value in _variables(mode.env).items():
         if mode.name == "mpi" and not isinstance(value, str | None):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.links.schedule import every_pair
-from nodeproof.superbench.config.load import Pattern
+from nodeproof.superbench.config.load import TrafficPattern
 from nodeproof.support.files import MIB, read_text
 
 Rounds = list[list[tuple[int, ...]]]
 _FILE_LIMIT = 256 * MIB
 
 
-def rounds_of(pattern: Pattern, hosts: Sequence[str], adapters: dict[str, list[str]]) -> Rounds:
+def rounds_of(pattern: TrafficPattern, hosts: Sequence[str], adapters: dict[str, list[str]]) -> Rounds:
     """`adapters` holds each host's GUIDs, for a topo-aware pattern with no `ibstat` file."""
     count = len(hosts)
     if pattern.type == "pair-wise":

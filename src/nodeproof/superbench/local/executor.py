@@ -13,9 +13,9 @@ import msgspec
 from nodeproof.errors import InputError
 from nodeproof.processes.pool import Job, Pool
 from nodeproof.superbench.benchmarks import Item, items_of, stands_for_all
-from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, Group, Session
-from nodeproof.superbench.benchmarks.node import Node
-from nodeproof.superbench.codes import Code, Failure
+from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, BenchmarkContext, HostGroup
+from nodeproof.superbench.benchmarks.node import NodeChecks
+from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config.load import Config, Monitor
 from nodeproof.superbench.local.preview import announce_obstacles
 from nodeproof.superbench.local.results import Record, encode_records, now, set_aside
@@ -34,7 +34,7 @@ def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes
     announce_obstacles(config, with_modes=False)
     succeeded = True
     with own_search_paths(), Pool() as pool:
-        node = Node(pool, cancel)
+        node = NodeChecks(pool, cancel)
         for entry in config.enabled:
             items, place = items_of(entry), folder / "benchmarks" / entry.name
             ranks = range(rank, rank + (group.ranks if stands_for_all(items) else 1))
@@ -47,7 +47,10 @@ def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes
                 for item in items:
                     started, bin_dir = now(), getattr(item.values, "bin_dir", None)
                     _run(
-                        item, session := Session(item.label, node, group, rank, bin_dir=bin_dir, raw_writes=raw_writes)
+                        item,
+                        session := BenchmarkContext(
+                            item.label, node, group, rank, bin_dir=bin_dir, raw_writes=raw_writes
+                        ),
                     )
                     node.keep_to(None)
                     if cancel.is_set() and not folder.exists():  # `run` has gone, and has cleared up behind it
@@ -67,16 +70,16 @@ def _own_rank() -> int:
     return int(os.environ[name]) if name else 0
 
 
-def _own_group(cancel: threading.Event) -> Group:
+def _own_group(cancel: threading.Event) -> HostGroup:
     """Under `run`, standard input is a lifeline: it closes when the time is up, or when the launcher is gone."""
     if GROUP_VARIABLE not in os.environ:
-        return Group()
+        return HostGroup()
     threading.Thread(target=lambda: (os.read(sys.stdin.fileno(), 1), cancel.set()), daemon=True).start()  # type: ignore[func-returns-value]
-    return msgspec.json.decode(Path(os.environ[GROUP_VARIABLE]).read_bytes(), type=Group)
+    return msgspec.json.decode(Path(os.environ[GROUP_VARIABLE]).read_bytes(), type=HostGroup)
 
 
 @contextmanager
-def _monitored(node: Node, monitor: Monitor, folder: Path, *, wanted: bool) -> Iterator[None]:
+def _monitored(node: NodeChecks, monitor: Monitor, folder: Path, *, wanted: bool) -> Iterator[None]:
     if not (wanted and monitor.enable and node.found.inventory.gpus):
         yield
         return
@@ -94,7 +97,7 @@ def _monitored(node: Node, monitor: Monitor, folder: Path, *, wanted: bool) -> I
         node.pool.wait([child])
 
 
-def _run(item: Item, session: Session) -> None:
+def _run(item: Item, session: BenchmarkContext) -> None:
     benchmark, values = item.benchmark, item.values
     try:
         if item.obstacle or not (benchmark and benchmark.run and values):
@@ -109,21 +112,21 @@ def _run(item: Item, session: Session) -> None:
             if session.code:
                 break
     except Failure as failure:
-        if failure.code != session.code or failure.code != Code.TIMEOUT:
+        if failure.code != session.code or failure.code != ReturnCode.TIMEOUT:
             session.fail(failure.code, str(failure))
     except InputError as error:
-        session.fail(Code.BAD_ARGUMENT, str(error))
+        session.fail(ReturnCode.BAD_ARGUMENT, str(error))
     except Exception as error:
         for line in traceback.format_exc().splitlines():
             bench_log.debug(line)
-        session.fail(Code.EXCEPTION, f"{type(error).__name__}: {error}")
+        session.fail(ReturnCode.EXCEPTION, f"{type(error).__name__}: {error}")
     if benchmark and benchmark.caveat and session.reductions:
         session.note(f"not comparable with SuperBench's figures: {benchmark.caveat}")
     if not session.code:
         bench_log.info(f"{item.label}: done, with {len(session.reductions)} metric(s)")
 
 
-def _record(item: Item, session: Session, position: int, started: str, folder: Path) -> Record:
+def _record(item: Item, session: BenchmarkContext, position: int, started: str, folder: Path) -> Record:
     result = {**session.results[None], **session.results[position]}
     raw: dict[str, object] = {f"raw_output_{number}": [text] for number, text in enumerate(session.outputs)}
     raw = raw | {metric: [[value] for value in values] for metric, values in result.items()} if not position else {}

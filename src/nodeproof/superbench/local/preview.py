@@ -6,7 +6,7 @@ from nodeproof.errors import InputError
 from nodeproof.runner.survey import survey_node
 from nodeproof.superbench.benchmarks import Item, items_of
 from nodeproof.superbench.benchmarks.context import find_program
-from nodeproof.superbench.codes import Code
+from nodeproof.superbench.codes import ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.superbench.config.load import Config, Mode
 from nodeproof.superbench.log import log
@@ -41,7 +41,9 @@ def preview(config: Config, hosts: list[str] | None, *, here: bool) -> str:
                 "  has no modes, so nothing is launched"
             ]
             if here and any("numactl" in mode.prefix for mode in entry.modes) and not find_program("numactl", None):
-                lines.append(f"  cannot run on this machine (return code {Code.EXECUTION}): numactl is not installed")
+                lines.append(
+                    f"  cannot run on this machine (return code {ReturnCode.EXECUTION}): numactl is not installed"
+                )
             lines += [f"  time-out: {entry.timeout:g} s"] if entry.timeout else []
     return "\n".join(map(printable, lines))
 
@@ -54,10 +56,10 @@ def _describe(item: Item, here: bool, has_gpu: bool) -> Iterator[str]:
     if item.benchmark.caveat:
         yield f"not comparable with SuperBench: {item.benchmark.caveat}"
     if item.benchmark.needs_gpu and not has_gpu:
-        yield f"cannot run on this machine (return code {Code.NO_DEVICE}): it has no NVIDIA GPU"
+        yield f"cannot run on this machine (return code {ReturnCode.NO_DEVICE}): it has no NVIDIA GPU"
     for program in item.benchmark.programs if here else ():
         if find_program(program, getattr(item.values, "bin_dir", None)) is None:
-            yield f"cannot run on this machine (return code {Code.PROGRAM_MISSING}): {program} is not installed"
+            yield f"cannot run on this machine (return code {ReturnCode.PROGRAM_MISSING}): {program} is not installed"
 
 
 def _describe_mode(mode: Mode, hosts: list[str]) -> str:

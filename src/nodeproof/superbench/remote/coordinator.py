@@ -18,8 +18,8 @@ from nodeproof.fleet.agent.protocol import JobRequest
 from nodeproof.fleet.agent.session import NodeLost, run_together
 from nodeproof.fleet.launchers.ssh import SshLauncher
 from nodeproof.superbench.benchmarks import items_of
-from nodeproof.superbench.benchmarks.context import Group
-from nodeproof.superbench.codes import Code
+from nodeproof.superbench.benchmarks.context import HostGroup
+from nodeproof.superbench.codes import ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.superbench.config.load import Config, Entry, Mode
 from nodeproof.superbench.local.preview import announce_obstacles
@@ -73,7 +73,7 @@ async def run(config: Config, launcher: SshLauncher, folder: Path, *, info: bool
     announce_obstacles(config, with_modes=True)
     write_atomically(folder / "sb.config.yaml", config.text.encode())
     async with Connections(launcher) as connections:
-        coordinator = _Coordinator(config, launcher, connections, folder, raw_writes)
+        coordinator = _RunCoordinator(config, launcher, connections, folder, raw_writes)
         await coordinator.meet(info)
         plans = [(entry, [(mode, coordinator.rounds(entry, mode)) for mode in entry.modes]) for entry in config.enabled]
         try:
@@ -84,7 +84,7 @@ async def run(config: Config, launcher: SshLauncher, folder: Path, *, info: bool
     return coordinator.succeeded
 
 
-class _Coordinator:
+class _RunCoordinator:
     def __init__(
         self, config: Config, launcher: SshLauncher, connections: Connections, folder: Path, raw_writes: bool
     ) -> None:
@@ -153,7 +153,7 @@ class _Coordinator:
         for mode, rounds in modes:
             log.info(f"{entry.name}: {mode.name} mode on {len(self._hosts)} host(s)")
             for host in [] if rounds else self._hosts:
-                self._keep_results(host, entry, mode, Code.BAD_ARGUMENT, "the pattern makes no group")
+                self._keep_results(host, entry, mode, ReturnCode.BAD_ARGUMENT, "the pattern makes no group")
             for serial, groups in enumerate(rounds):
                 await asyncio.gather(
                     *(self._run_group(entry, mode, group, serial, parallel) for parallel, group in enumerate(groups))
@@ -168,7 +168,7 @@ class _Coordinator:
         turns = 1 if mode.parallel else 1024 if mode.proc_num == "auto" else mode.proc_num
 
         def request(position: int, port: int) -> JobRequest:
-            group = Group(
+            group = HostGroup(
                 hosts=[host.name for host in members],
                 addresses=[host.identity.address for host in members],
                 node=position,
@@ -192,7 +192,7 @@ class _Coordinator:
             for record in by_key[key].so_far.get(0, []):  # a group of models can take an hour
                 self._say_once(logging.INFO, f"{record.name}: ended on {by_key[key].name}", record.name)
 
-        code, reason = Code.DISTRIBUTED_SETUP, "the run was interrupted"
+        code, reason = ReturnCode.DISTRIBUTED_SETUP, "the run was interrupted"
         try:
             if not all(item.obstacle for item in items_of(entry)):
                 async with self._connections.use(*by_key) as sessions:
@@ -201,14 +201,14 @@ class _Coordinator:
         except NodeLost as loss:
             reason = f"{loss.node} {loss}"
         except asyncio.CancelledError:
-            code = Code.TIMEOUT
+            code = ReturnCode.TIMEOUT
             raise
         finally:
             for host in members:
-                alone = len(members) == 1 and code != Code.TIMEOUT
-                self._keep_results(host, entry, mode, Code.EXECUTION if alone else code, reason)
+                alone = len(members) == 1 and code != ReturnCode.TIMEOUT
+                self._keep_results(host, entry, mode, ReturnCode.EXECUTION if alone else code, reason)
 
-    def _keep_results(self, host: _Host, entry: Entry, mode: Mode, code: Code, reason: str) -> None:
+    def _keep_results(self, host: _Host, entry: Entry, mode: Mode, code: ReturnCode, reason: str) -> None:
         """What a rank did not send is recorded as failed. Later modes and rounds go on with the numbering."""
         sent = sum(name.endswith("/results.json") for name in host.files)
         count = max(sent, max(host.so_far, default=0) + 1) if mode.proc_num == "auto" else mode.proc_num

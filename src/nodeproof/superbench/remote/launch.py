@@ -26,8 +26,8 @@ from nodeproof.fleet.links.tcp import listen_on
 from nodeproof.probes import sysfs
 from nodeproof.runner.survey import survey_node
 from nodeproof.superbench.benchmarks import items_of, stands_for_all
-from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, Group
-from nodeproof.superbench.codes import Code
+from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, HostGroup
+from nodeproof.superbench.codes import ReturnCode
 from nodeproof.superbench.config.load import Entry, Mode, Variables
 from nodeproof.superbench.local.results import Record, encode_records, rank_folders, read_records
 from nodeproof.superbench.local.search_paths import search_paths
@@ -51,7 +51,7 @@ class Order:
     config: str
     entry: Entry
     mode: Mode
-    group: Group
+    group: HostGroup
     env: Variables
     raw_writes: bool
 
@@ -92,7 +92,9 @@ def launch(argument: bytes, emit: Emit) -> None:
             for first, process in zip(batch, processes, strict=True):
                 own = folder / str(first)
                 lost = (
-                    (Code.TIMEOUT, "it timed out") if process in late else (Code.EXECUTION, _last_words(own, process))
+                    (ReturnCode.TIMEOUT, "it timed out")
+                    if process in late
+                    else (ReturnCode.EXECUTION, _last_words(own, process))
                 )
                 places = _places(own, order.entry)
                 for rank in range(count) if as_one else [first]:
@@ -103,7 +105,7 @@ def launch(argument: bytes, emit: Emit) -> None:
         emit("failed", "its ranks failed")
 
 
-def completed(records: list[Record], entry: Entry, code: Code, reason: str) -> list[Record]:
+def completed(records: list[Record], entry: Entry, code: ReturnCode, reason: str) -> list[Record]:
     """Whatever a rank did not record is recorded as failed."""
     failed = [
         Record(
@@ -219,7 +221,7 @@ def _last_words(folder: Path, process: subprocess.Popen[bytes]) -> str:
     return f"its command ended with status {process.returncode} and no result" + (f": {said}" if said else "")
 
 
-def _deliver(emit: Emit, folder: Path, rank: int, entry: Entry, code: Code, reason: str) -> bool:
+def _deliver(emit: Emit, folder: Path, rank: int, entry: Entry, code: ReturnCode, reason: str) -> bool:
     """Whether the rank failed."""
     records = read_records(folder / "results.json") if (folder / "results.json").exists() else []
     records = completed(records, entry, code, reason)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nodeproof.device.nvidia.cuda import kernel
 from nodeproof.workloads.bert.model import Batch
-from nodeproof.workloads.bert.operands import Function, Operands, input_gradient, project, weight_gradient
+from nodeproof.workloads.bert.operands import Function, GemmInputs, input_gradient, project, weight_gradient
 from nodeproof.workloads.bert.shape import MAX_LENGTH, PROJECTIONS, layer_prefix
 from nodeproof.workloads.bert.weights import Weights
 
@@ -39,7 +39,7 @@ class FusedEncoder:
     def __init__(self, weights: Weights, fp8: bool) -> None:
         self._weights = weights
         device = weights.values.device
-        self._operands = Operands(fp8, _OPERANDS_IN_A_LAYER * weights.shape.layers, device)
+        self._operands = GemmInputs(fp8, _OPERANDS_IN_A_LAYER * weights.shape.layers, device)
         self._resident_blocks = 3 * torch.cuda.get_device_properties(device).multi_processor_count
 
     def __call__(self, x: Tensor, batch: Batch, dropout: float) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

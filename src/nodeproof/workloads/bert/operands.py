@@ -12,13 +12,13 @@ _HEADROOM = 2  # how far a tensor may grow from one step to the next before FP8 
 _FADE = 0.95  # of the remembered peak, in each pass
 
 
-class Operand(NamedTuple):
+class GemmInput(NamedTuple):
     rows: Tensor
     columns: Tensor  # the transpose: a view in bf16, a copy in FP8
     unscale: Tensor | None = None
 
 
-class Operands:
+class GemmInputs:
     """Makes operands. In FP8 each has a site, which takes its scale from the peaks of the passes before."""
 
     def __init__(self, fp8: bool, sites: int, device: torch.device) -> None:
@@ -30,21 +30,21 @@ class Operands:
 
     def make(
         self, site: str, function: Function, *inputs: Tensor, bias_gradient: Tensor | None = None, threshold: int = 0
-    ) -> Operand:
+    ) -> GemmInput:
         """Apply `function` to the inputs. For a gradient, also add the sums of its columns to `bias_gradient`."""
         first = inputs[0]
         if function == "copy" and not self.fp8:
-            return Operand(first, first.T)
+            return GemmInput(first, first.T)
         rows, columns = len(first), first.shape[1] * (3 if function == "join_backward" else 1)
         if self.fp8:
             # Gradients need range more than digits.
             dtype = torch.float8_e4m3fn if bias_gradient is None else torch.float8_e5m2
             scaling = self._site(site, dtype)
             out, turned = first.new_empty(rows, columns, dtype=dtype), first.new_empty(columns, rows, dtype=dtype)
-            operand = Operand(out, turned, scaling[0])
+            operand = GemmInput(out, turned, scaling[0])
         else:
             scaling, out = self._scaling, first.new_empty(rows, columns, dtype=torch.bfloat16)
-            operand = Operand(out, out.T)
+            operand = GemmInput(out, out.T)
         name = f"{function}_{'fp8' if self.fp8 else 'bf16'}"
         sources: list[Tensor | int] = [*inputs, *[0] * (3 - len(inputs))]
         outputs = (operand.rows, operand.columns, scaling, 0 if bias_gradient is None else bias_gradient)
@@ -69,7 +69,7 @@ class Operands:
             peak.zero_()
 
 
-def project(x: Operand, weight: Operand, bias: Tensor) -> Tensor:
+def project(x: GemmInput, weight: GemmInput, bias: Tensor) -> Tensor:
     if x.unscale is None or weight.unscale is None:
         return torch.addmm(bias, x.rows, weight.columns)
     return torch._scaled_mm(
@@ -77,13 +77,13 @@ def project(x: Operand, weight: Operand, bias: Tensor) -> Tensor:
     )
 
 
-def input_gradient(gradient: Operand, weight: Operand) -> Tensor:
+def input_gradient(gradient: GemmInput, weight: GemmInput) -> Tensor:
     if gradient.unscale is None or weight.unscale is None:
         return gradient.rows @ weight.rows
     return torch._scaled_mm(gradient.rows, weight.columns.T, gradient.unscale, weight.unscale, out_dtype=torch.bfloat16)
 
 
-def weight_gradient(gradient: Operand, x: Operand) -> Tensor:
+def weight_gradient(gradient: GemmInput, x: GemmInput) -> Tensor:
     if gradient.unscale is None or x.unscale is None:
         return gradient.columns @ x.columns.T
     return torch._scaled_mm(gradient.columns, x.columns.T, gradient.unscale, x.unscale, out_dtype=torch.float32)

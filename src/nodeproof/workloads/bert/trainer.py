@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 
 class Trainer:
-    """`tokens` is the size of a micro-batch. `add_up` sums a tensor over the ranks, in place."""
+    """`tokens` is the size of a micro-batch. `all_reduce_sum` sums a tensor over the ranks, in place."""
 
     def __init__(
         self,
@@ -51,9 +51,9 @@ class Trainer:
         tokens: int,
         *,
         graph: bool = True,
-        add_up: Callable[[Tensor], object] = lambda _: None,
+        all_reduce_sum: Callable[[Tensor], object] = lambda _: None,
     ) -> None:
-        self.weights, self._recipe, self._add_up = weights, recipe, add_up
+        self.weights, self._recipe, self._add_up = weights, recipe, all_reduce_sum
         self._device = Device(weights.values.device)
         self._encoder = None if precision == "fp32" else FusedEncoder(weights, fp8=precision == "fp8")
         self.optimiser = Lamb(weights, recipe, fused=self._encoder is not None)

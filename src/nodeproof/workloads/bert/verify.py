@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
 from nodeproof.workloads.bert import model
 from nodeproof.workloads.bert.examples import Example, synthetic
@@ -46,7 +46,7 @@ def gradient_error(device: Device, precision: Precision) -> tuple[float, str]:
 
 
 def forward_digests(
-    weights: Weights, examples: list[Example], tokens: int, fused: bool, saboteur: Saboteur
+    weights: Weights, examples: list[Example], tokens: int, fused: bool, injector: FaultInjector
 ) -> set[str]:
     """Of two forward passes without dropout, which a healthy device repeats bit for bit.
 
@@ -62,7 +62,7 @@ def forward_digests(
         x = model.embed(weights, batch, 0.0)
         output.copy_(encoder(x.bfloat16(), batch, 0.0)[0] if encoder else model.encode(weights, x, batch, 0.0))
 
-    operation, digests = saboteur.wrap(forward, lambda: output), set()
+    operation, digests = injector.wrap(forward, lambda: output), set()
     for _ in range(2):
         operation()
         digests.add(hashlib.sha256(output.cpu().numpy().tobytes()).hexdigest()[:16])

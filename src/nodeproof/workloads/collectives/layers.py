@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.process_group import Case, Group, join
+from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.tf32 import tf32
@@ -48,7 +48,7 @@ def measure(context: Context, rank: Rank, settings: LayerSettings) -> None:
     group.context.fact("step_ms", [round(1000 * seconds, 6) for seconds in timing.seconds])
 
 
-def _layer(group: Group, settings: LayerSettings) -> tuple[Callable[[Tensor], None], Tensor]:
+def _layer(group: ProcessGroup, settings: LayerSettings) -> tuple[Callable[[Tensor], None], Tensor]:
     """A layer that writes into a given tensor, and what that must then hold.
 
     Each column of the weights picks one input, and ranks own every so-manyth row: all sums stay exact in any type.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.outputs import BATCH, distinct_words
-from nodeproof.checks.process_group import Case, Group, join
+from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
 from nodeproof.support.files import MIB
 from nodeproof.workloads.collectives.settings import COLLECTIVES, Collective, CollectiveSettings, bus_factor
@@ -26,7 +26,7 @@ _LARGE = 512 * MIB
 def measure(context: Context, rank: Rank, settings: CollectiveSettings) -> None:
     """Stops at the first wrong result, on every rank alike."""
     group = join(context, rank)
-    free = -group.highest(-group.device.memory()[0])
+    free = -group.all_reduce_max(-group.device.memory()[0])
     sizes = settings.sizes(1 << max(int(free / (_COPIES + 1)), 1).bit_length() - 1)
     side = settings.matrix if group.device.is_cuda else min(settings.matrix, _CPU_MATRIX)
     side = max(side // (2 * group.size), 1) * 2 * group.size
@@ -50,7 +50,7 @@ def _count(name: Collective, size: int, ranks: int) -> int:
     return max(size // 4 // step, 1) * step
 
 
-def _collective(group: Group, name: Collective, count: int, seconds: float, free: float) -> bool:
+def _collective(group: ProcessGroup, name: Collective, count: int, seconds: float, free: float) -> bool:
     context, size = group.context, 4 * count
     what = f"{name} of {size:,} bytes"
     context.step(what)
@@ -67,13 +67,13 @@ def _collective(group: Group, name: Collective, count: int, seconds: float, free
     return timing.verified
 
 
-def _scattered(group: Group, count: int, below: int, stream: int = 0) -> Tensor:
+def _scattered(group: ProcessGroup, count: int, below: int, stream: int = 0) -> Tensor:
     """Whole numbers from 0 that are the same on every rank, and differ from place to place."""
     words = distinct_words(count, group.context.seed + (stream << 32), group.device.torch)
     return words.bitwise_right_shift_(33).remainder_(below).float()
 
 
-def collective_case(group: Group, name: Collective, count: int) -> Case:
+def collective_case(group: ProcessGroup, name: Collective, count: int) -> Case:
     """Rank r holds base + r + 1, so a piece from the wrong place or the wrong rank shows."""
     rank, ranks = group.rank, group.size
     base = _scattered(group, count, max(_EXACT_BELOW // ranks - ranks, 2))
@@ -94,13 +94,13 @@ def collective_case(group: Group, name: Collective, count: int) -> Case:
     return Case(lambda out: dist.all_reduce(out[0]), [total], [own])
 
 
-def _factors(group: Group, side: int) -> tuple[Tensor, Tensor, Tensor]:
+def _factors(group: ProcessGroup, side: int) -> tuple[Tensor, Tensor, Tensor]:
     """Two matrices of rank one, and their product, which is known without multiplying them."""
     rows, left, right, columns = (_scattered(group, side, 4, stream) + 1 for stream in range(1, 5))
     return torch.outer(rows, left), torch.outer(right, columns), torch.outer(rows, columns).mul_((left * right).sum())
 
 
-def _overlap(group: Group, side: int, size: int, seconds: float) -> bool:
+def _overlap(group: ProcessGroup, side: int, size: int, seconds: float) -> bool:
     """An all-reduce in the background of a product, as in the backward pass of data-parallel training."""
     context, (left, right, product) = group.context, _factors(group, side)
     context.step("a product overlapped with all_reduce")
@@ -128,7 +128,7 @@ def _overlap(group: Group, side: int, size: int, seconds: float) -> bool:
     return both.verified
 
 
-def _sharded_matmul(group: Group, side: int, seconds: float) -> bool:
+def _sharded_matmul(group: ProcessGroup, side: int, seconds: float) -> bool:
     """One product shared among the ranks, as in tensor parallelism: along its sums, and then along its rows."""
     left, right, product = _factors(group, side)
     share = slice(group.rank * side // group.size, (group.rank + 1) * side // group.size)

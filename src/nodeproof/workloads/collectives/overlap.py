@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.process_group import Case, Group, join
+from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.workloads.collectives.operations import collective_case
@@ -24,7 +24,7 @@ def measure(context: Context, rank: Rank, settings: OverlapSettings) -> None:
                 return
 
 
-def _case(group: Group, kernel: Kernel, settings: OverlapSettings) -> Case:
+def _case(group: ProcessGroup, kernel: Kernel, settings: OverlapSettings) -> Case:
     """Each all-reduce has a message of its own, since summing one again and again would overflow."""
     rows, depth, columns = map(group.scaled, (settings.rows, settings.depth, settings.columns))
     generator = torch.Generator().manual_seed(group.context.seed)

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.process_group import Case, Group, join
+from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.workloads.collectives.settings import ShardSettings
@@ -29,11 +29,11 @@ def _mark(rank: int) -> int:
     return rank % 3 + 1
 
 
-def _filled(group: Group, rows: int, columns: int, value: int) -> Tensor:
+def _filled(group: ProcessGroup, rows: int, columns: int, value: int) -> Tensor:
     return torch.full((rows, columns), float(value), device=group.device.torch)
 
 
-def _summed(group: Group, rows: int, depth: int, columns: int) -> Case:
+def _summed(group: ProcessGroup, rows: int, depth: int, columns: int) -> Case:
     share = max(depth // group.size, 1)
     left, right = _filled(group, rows, share, _mark(group.rank)), _filled(group, share, columns, 1)
 
@@ -45,7 +45,7 @@ def _summed(group: Group, rows: int, depth: int, columns: int) -> Case:
     return Case(step, [_filled(group, rows, columns, share * sum(map(_mark, range(group.size))))])
 
 
-def _gathered(group: Group, rows: int, depth: int, columns: int) -> Case:
+def _gathered(group: ProcessGroup, rows: int, depth: int, columns: int) -> Case:
     share = max(rows // group.size, 1)
     left, right = _filled(group, share, depth, _mark(group.rank)), _filled(group, depth, columns, 1)
     expected = torch.cat([_filled(group, share, columns, depth * _mark(rank)) for rank in range(group.size)])

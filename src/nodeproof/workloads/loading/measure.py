@@ -24,7 +24,7 @@ from nodeproof.workloads.loading.images import (
     storage_rate,
 )
 from nodeproof.workloads.loading.loaders import Batches, DaliError, Source
-from nodeproof.workloads.loading.settings import Settings
+from nodeproof.workloads.loading.settings import PipelineSettings
 from nodeproof.workloads.loading.stall import Rates
 from nodeproof.workloads.models.training import Training
 from nodeproof.workloads.models.workload import stepper, time_steps
@@ -45,9 +45,9 @@ def workers_that_fit(batch_bytes: int, gpus: int) -> int:
 
 
 @dataclass
-class Trial:
+class LoaderTrial:
     context: Context
-    settings: Settings
+    settings: PipelineSettings
     source: Source
     training: Training
 

@@ -9,8 +9,8 @@ from nodeproof.checks.context import Context
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.workloads.loading.images import find_corrupt, find_images, generate, readable, require_a_sound_one
 from nodeproof.workloads.loading.loaders import Source
-from nodeproof.workloads.loading.measure import Trial, Wrong, workers_that_fit
-from nodeproof.workloads.loading.settings import Settings
+from nodeproof.workloads.loading.measure import LoaderTrial, Wrong, workers_that_fit
+from nodeproof.workloads.loading.settings import PipelineSettings
 from nodeproof.workloads.loading.stall import Rates, advice
 from nodeproof.workloads.models.settings import TrainSettings
 from nodeproof.workloads.models.suite import cpus_per_gpu, fit, jobs, prepare, sharers
@@ -20,7 +20,7 @@ _USUAL_BATCH, _USUAL_WORKERS = 128, 16
 _NAMED, _LISTED = 5, 1000  # corrupt files in the finding, and in the saved run
 
 
-def check_pipeline(context: Context, settings: Settings) -> None:
+def check_pipeline(context: Context, settings: PipelineSettings) -> None:
     # Most CPUs only emulate 16 bits, and would take minutes.
     precision = settings.precision if context.gpus and not context.simulated else "fp32"
     shape = TrainSettings(
@@ -39,14 +39,14 @@ def check_pipeline(context: Context, settings: Settings) -> None:
             fit(context, job, job.label, build, lambda sized: _measure(context, settings, files, build(sized)))
 
 
-def _measure(context: Context, settings: Settings, files: list[str], training: Training) -> None:
+def _measure(context: Context, settings: PipelineSettings, files: list[str], training: Training) -> None:
     cpus, start = cpus_per_gpu(context), context.now()
     if not (workers := _choose_workers(context, settings, training, cpus)):
         return
     source = Source(files, training.job.batch_size, settings.image_size, workers, context.device)
     context.fact("pipeline", {"images": len(files), "batch_size": source.batch_size, "workers": workers, "cpus": cpus})
     try:
-        rates = Trial(context, settings, source, training).rates()
+        rates = LoaderTrial(context, settings, source, training).rates()
     except Wrong as wrong:
         context.wrong_answer(str(wrong))
         return
@@ -61,7 +61,7 @@ def _measure(context: Context, settings: Settings, files: list[str], training: T
     _report_stall(context, settings, rates, workers, cpus)
 
 
-def _choose_workers(context: Context, settings: Settings, training: Training, cpus: int) -> int:
+def _choose_workers(context: Context, settings: PipelineSettings, training: Training, cpus: int) -> int:
     wanted = settings.workers or min(max(cpus - 1, 1), _USUAL_WORKERS)  # one CPU is the training process's
     if settings.loader == "dali":
         return wanted
@@ -76,7 +76,7 @@ def _choose_workers(context: Context, settings: Settings, training: Training, cp
     return allowed
 
 
-def _report_corrupt(context: Context, settings: Settings, source: Source) -> None:
+def _report_corrupt(context: Context, settings: PipelineSettings, source: Source) -> None:
     context.step("looking for corrupt files")
     checked, found = find_corrupt(source.files, source.workers, settings.scan_seconds)
     corrupt, checked = source.corrupt | found, len({*source.files[:checked], *source.corrupt})
@@ -90,7 +90,7 @@ def _report_corrupt(context: Context, settings: Settings, source: Source) -> Non
         context.finding("corrupt-images", "warn", message, action, count=len(named))
 
 
-def _report_stall(context: Context, settings: Settings, rates: Rates, workers: int, cpus: int) -> None:
+def _report_stall(context: Context, settings: PipelineSettings, rates: Rates, workers: int, cpus: int) -> None:
     context.fact("limit", rates.limit)
     if rates.limit == "none":
         return

@@ -10,7 +10,7 @@ from nodeproof.workloads.models.table import MODELS, require_known
 
 
 @dataclass(frozen=True)
-class Settings:
+class PipelineSettings:
     seconds: Annotated[float, Meta(gt=0, le=86400, description="Time for all measurements together")] = 6
     folder: Annotated[str, Meta(description="Your own images, at any depth; by default generated JPEGs")] = ""
     loader: Annotated[Literal["torch", "dali"], Meta(description="PyTorch's DataLoader or NVIDIA DALI")] = "torch"

@@ -10,14 +10,14 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.process_group import join
 from nodeproof.checks.ranks import Rank
 from nodeproof.errors import CannotTest
-from nodeproof.workloads.models.networks import Job
+from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.settings import TrainSettings
 from nodeproof.workloads.models.suite import Suite, jobs, prepare
 from nodeproof.workloads.models.training import Training, bytes_per_parameter
 
 
 class _SharedTraining(Training):
-    def __init__(self, job: Job, settings: TrainSettings) -> None:
+    def __init__(self, job: ModelSpec, settings: TrainSettings) -> None:
         super().__init__(job, settings)
         self.network = DistributedDataParallel(self.network)
 

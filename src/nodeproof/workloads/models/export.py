@@ -11,7 +11,7 @@ import torch
 
 from nodeproof.errors import CannotTest
 from nodeproof.workloads.models.inference import Subject
-from nodeproof.workloads.models.networks import Job
+from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.workload import Workload
 
 INPUT, OUTPUT = "input", "output"
@@ -60,7 +60,7 @@ def starts(provider: str) -> bool:
 class OnnxInference(Workload):
     """Inputs and outputs are in the host's memory, so a step includes both copies."""
 
-    def __init__(self, job: Job, provider: str, optimization: int) -> None:
+    def __init__(self, job: ModelSpec, provider: str, optimization: int) -> None:
         self.job, self._subject = job, Subject(job, job.dtype)
         self.facts, self.on_host = self._subject.facts, provider == CPU_PROVIDER
         if job.model.family == "vision":

@@ -10,8 +10,8 @@ from importlib.metadata import version
 import torch
 from torch import Tensor, nn
 
-from nodeproof.checks.injection import Saboteur
-from nodeproof.workloads.models.networks import Job
+from nodeproof.checks.injection import FaultInjector
+from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.workload import Workload, stepper
 
 _STEPS = 3
@@ -23,18 +23,18 @@ def prepare_cublas() -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
-def name_of(job: Job) -> str:
+def name_of(job: ModelSpec) -> str:
     """Two fingerprints compare only under the same name, so it covers all that may rightly change one."""
     settings = {key: value for key, value in asdict(job.settings).items() if key not in _WITHOUT_EFFECT}
     software = [torch.__version__, torch.backends.cudnn.version(), version(job.model.library or "torch")]
     return f"{job.label} batch {job.batch_size} {hashlib.sha256(repr([settings, software]).encode()).hexdigest()[:8]}"
 
 
-def take_fingerprint(build: Callable[[], Workload], saboteur: Saboteur) -> str:
+def take_fingerprint(build: Callable[[], Workload], injector: FaultInjector) -> str:
     digest = hashlib.sha256()
     with _deterministic():
         workload = build()
-        step = stepper(workload, saboteur)
+        step = stepper(workload, injector)
         with _pools_as_products():
             for _ in range(_STEPS):
                 step()

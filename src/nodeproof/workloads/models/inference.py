@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.tf32 import tf32
-from nodeproof.workloads.models.networks import Job, build_network, count_parameters, draw_inputs
+from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters, draw_inputs
 from nodeproof.workloads.models.settings import TorchSettings
 from nodeproof.workloads.models.workload import Feed, Workload
 
@@ -22,7 +22,7 @@ _LOOSEST = 0.7  # an output of zeros is wrong by 1
 class Subject:
     """A network that is ready for inference, a batch for it, and the test of an output."""
 
-    def __init__(self, job: Job, dtype: torch.dtype) -> None:
+    def __init__(self, job: ModelSpec, dtype: torch.dtype) -> None:
         self.job, self._samples = job, draw_inputs(job, _SAMPLES, dtype)
         self.network = build_network(job, dtype, calibration=self._samples).requires_grad_(False)
         self._rows = torch.arange(job.batch_size) % _SAMPLES
@@ -70,7 +70,7 @@ class Subject:
 
 
 class Inference(Workload):
-    def __init__(self, job: Job, settings: TorchSettings) -> None:
+    def __init__(self, job: ModelSpec, settings: TorchSettings) -> None:
         self.job, self._subject = job, Subject(job, job.dtype)
         self._network: nn.Module = self._subject.network
         self._feed = Feed(job, settings, self._network, self._subject.inputs)

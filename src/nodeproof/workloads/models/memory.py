@@ -13,7 +13,7 @@ import torch
 from nodeproof.device.device import Device
 from nodeproof.probes.host import available_memory
 from nodeproof.support.files import GIB
-from nodeproof.workloads.models.networks import Job, build_network, count_parameters
+from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters
 
 # How torch, cuBLAS, cuDNN, oneDNN and ONNX Runtime say it.
 _EXHAUSTED = re.compile(
@@ -65,7 +65,7 @@ def peak_gibibytes(device: Device) -> float:
     return (torch.cuda.max_memory_allocated(device.torch) if device.is_cuda else _status("VmHWM")) / GIB
 
 
-def oversized(job: Job, bytes_per_parameter: int, room: int) -> tuple[int, int] | None:
+def oversized(job: ModelSpec, bytes_per_parameter: int, room: int) -> tuple[int, int] | None:
     """If the weights alone do not fit: the bytes that they need, and a number of layers that would leave room."""
     if job.model.family == "vision":
         return None
@@ -74,7 +74,7 @@ def oversized(job: Job, bytes_per_parameter: int, room: int) -> tuple[int, int] 
     return (needed, max(0, 1 + int((_SHARE_FOR_WEIGHTS * room - one) // (two - one)))) if needed > room else None
 
 
-def _parameters(job: Job, layers: int) -> int:
+def _parameters(job: ModelSpec, layers: int) -> int:
     outline = replace(job, settings=replace(job.settings, layers=layers), device=Device(torch.device("meta")))
     return count_parameters(build_network(outline, torch.float32))
 

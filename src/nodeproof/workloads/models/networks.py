@@ -19,7 +19,7 @@ _SMALLEST_VOCABULARY = 30522
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelSpec:
     """One model, in one precision, at one batch size, on one device."""
 
     name: str
@@ -50,7 +50,7 @@ class Job:
         return self.settings.head == "tokens" and self.model.library == "transformers"
 
 
-def build_network(job: Job, dtype: torch.dtype, calibration: Tensor | None = None) -> nn.Module:
+def build_network(job: ModelSpec, dtype: torch.dtype, calibration: Tensor | None = None) -> nn.Module:
     """Weights are drawn on the device from a fixed seed, so GPUs of one model all get the same.
 
     With `calibration` inputs the network is ready for inference: untrained batch norms scale nothing, and a deep
@@ -70,7 +70,7 @@ def build_network(job: Job, dtype: torch.dtype, calibration: Tensor | None = Non
     return network
 
 
-def draw_inputs(job: Job, count: int, dtype: torch.dtype) -> Tensor:
+def draw_inputs(job: ModelSpec, count: int, dtype: torch.dtype) -> Tensor:
     """On the host, and the same on every machine."""
     settings, generator = job.settings, torch.Generator().manual_seed(0)
     if job.model.library == "transformers":
@@ -85,7 +85,7 @@ def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def _classifier(job: Job) -> nn.Module:
+def _classifier(job: ModelSpec) -> nn.Module:
     import torchvision
 
     options: dict[str, Any] = {"num_classes": job.classes}
@@ -100,7 +100,7 @@ def _classifier(job: Job) -> nn.Module:
 
 
 class _Recurrent(nn.Module):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ModelSpec) -> None:
         super().__init__()
         model, both = job.model, job.settings.bidirectional
         self.body = nn.LSTM(
@@ -113,7 +113,7 @@ class _Recurrent(nn.Module):
 
 
 class _Transformer(nn.Module):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ModelSpec) -> None:
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
@@ -129,7 +129,7 @@ class _Transformer(nn.Module):
         return self.head(output.pooler_output if self.pools else output.last_hidden_state[:, -1])
 
 
-def _configuration(job: Job) -> dict[str, Any]:
+def _configuration(job: ModelSpec) -> dict[str, Any]:
     model, positions = job.model, max(job.settings.sequence_length, 512)
     inner = model.intermediate_size or 4 * model.hidden_size
     shared = min(model.key_value_heads or model.heads, model.heads)

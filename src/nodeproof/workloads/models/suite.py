@@ -17,7 +17,7 @@ from nodeproof.probes.host import available_memory, usable_cpus
 from nodeproof.support.files import GIB
 from nodeproof.verify.matmul import ignore_overrides
 from nodeproof.workloads.models import fingerprint, memory
-from nodeproof.workloads.models.networks import Job
+from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.settings import LoopSettings, ModelSettings, TorchSettings
 from nodeproof.workloads.models.table import MODELS
 from nodeproof.workloads.models.workload import Workload, report_times, stepper, time_steps
@@ -51,14 +51,14 @@ def prepare(context: Context, settings: ModelSettings) -> None:
             raise CannotTest(f"{library} does not load with torch {torch.__version__}: {first_line(error)}") from error
 
 
-def jobs(context: Context, settings: ModelSettings, device: Device, usual_batch: int = 0) -> Iterator[Job]:
+def jobs(context: Context, settings: ModelSettings, device: Device, usual_batch: int = 0) -> Iterator[ModelSpec]:
     """A GPU from before bf16 runs in fp16 in its place, and one from before TF32 in fp32."""
     older = context.device.is_cuda and (context.device.capability or (0, 0)) < (8, 0)
     stand_ins = {"bf16": "fp16", "tf32": "fp32"} if older else {}
     for name in dict.fromkeys(settings.models):
         usual = (usual_batch or MODELS[name].batch_size) if context.device.is_cuda else _CPU_BATCH
         for precision in dict.fromkeys(stand_ins.get(wanted, wanted) for wanted in settings.precisions):
-            yield Job(name, precision, settings.batch_size or usual, settings, device)
+            yield ModelSpec(name, precision, settings.batch_size or usual, settings, device)
 
 
 def first_line(error: BaseException) -> str:
@@ -84,7 +84,13 @@ def contained(context: Context, label: str) -> Iterator[None]:
         not_run(context, "model-not-run", label, what, "Change the model's settings, or leave it out.")
 
 
-def fit(context: Context, job: Job, part: str, build: Callable[[Job], Workload], use: Callable[[Job], None]) -> None:
+def fit(
+    context: Context,
+    job: ModelSpec,
+    part: str,
+    build: Callable[[ModelSpec], Workload],
+    use: Callable[[ModelSpec], None],
+) -> None:
     """Call `use` at the largest batch size that fits, found by halving.
 
     The user's own batch size is never swapped for another: smaller ones are then only tried, so as to name one.
@@ -118,7 +124,9 @@ class Suite:
     _facts: dict[str, dict[str, Any]] = field(default_factory=dict)
     _fingerprints: dict[str, str] = field(default_factory=dict)
 
-    def run(self, job: Job, build: Callable[[Job], Workload], bytes_per_parameter: int, part: str = "") -> None:
+    def run(
+        self, job: ModelSpec, build: Callable[[ModelSpec], Workload], bytes_per_parameter: int, part: str = ""
+    ) -> None:
         part = part or job.label
         self.context.step(part)
         memory.release(job.device)
@@ -133,7 +141,7 @@ class Suite:
             if self._weights_fit(job, bytes_per_parameter, room):
                 fit(self.context, job, part, build, lambda sized: self._measure(sized, build, part))
 
-    def _weights_fit(self, job: Job, bytes_per_parameter: int, room: int) -> bool:
+    def _weights_fit(self, job: ModelSpec, bytes_per_parameter: int, room: int) -> bool:
         if not (found := memory.oversized(job, bytes_per_parameter, room)):
             return True
         needed, layers = found
@@ -142,7 +150,7 @@ class Suite:
         not_run(self.context, "does-not-fit", job.label, f"{what}and there are {room / GIB:.1f}", action)
         return False
 
-    def _measure(self, job: Job, build: Callable[[Job], Workload], part: str) -> None:
+    def _measure(self, job: ModelSpec, build: Callable[[ModelSpec], Workload], part: str) -> None:
         context, settings, in_torch = self.context, self.settings, isinstance(self.settings, TorchSettings)
         digests = []
         for _ in range(2 if isinstance(settings, TorchSettings) and settings.deterministic else 0):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nodeproof.device.clock import Operation
 from nodeproof.errors import CannotTest
-from nodeproof.workloads.models.networks import Job, build_network, count_parameters, draw_inputs
+from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters, draw_inputs
 from nodeproof.workloads.models.settings import TrainSettings
 from nodeproof.workloads.models.workload import Feed, Workload
 
@@ -20,7 +20,7 @@ _PATIENCE = 200  # further steps in which it may still do so
 
 
 class Training(Workload):
-    def __init__(self, job: Job, settings: TrainSettings) -> None:
+    def __init__(self, job: ModelSpec, settings: TrainSettings) -> None:
         self.job, device, weights = job, job.device.torch, _weight_type(job, settings)
         self.network = build_network(job, weights)
         self.feed = Feed(job, settings, self.network, draw_inputs(job, job.batch_size, weights))
@@ -85,16 +85,16 @@ class Training(Workload):
             raise CannotTest(f"the loss {what}, as it can on a healthy GPU with fp16 weights. Set `mixed: true`")
 
 
-def bytes_per_parameter(job: Job, settings: TrainSettings) -> int:
+def bytes_per_parameter(job: ModelSpec, settings: TrainSettings) -> int:
     """The weight, its gradient and the optimiser's moments."""
     return _weight_type(job, settings).itemsize * (3 if _optimizer_name(job, settings) == "sgd" else 4)
 
 
-def _weight_type(job: Job, settings: TrainSettings) -> torch.dtype:
+def _weight_type(job: ModelSpec, settings: TrainSettings) -> torch.dtype:
     return torch.float32 if settings.mixed and job.dtype.itemsize == 2 else job.dtype
 
 
-def _optimizer_name(job: Job, settings: TrainSettings) -> str:
+def _optimizer_name(job: ModelSpec, settings: TrainSettings) -> str:
     if settings.optimizer != "auto":
         return settings.optimizer
     return "adamw" if job.model.library == "transformers" else "sgd"

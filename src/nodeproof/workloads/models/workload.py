@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.timer import Timing
 from nodeproof.device.clock import Operation, wall_clock
 from nodeproof.workloads.models.memory import reset_peak
-from nodeproof.workloads.models.networks import Job
+from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.settings import TorchSettings
 
 _BLOCK = 4  # steps behind one sample of throughput, so that slow steps count and one hiccup does not
@@ -27,7 +27,7 @@ _PERCENTILES = (50, 90, 95, 99, 99.9)
 
 
 class Workload(ABC):
-    job: Job
+    job: ModelSpec
     output: Tensor  # contiguous, and written in place by every step
     facts: dict[str, Any]
     on_host = False  # it runs on the CPU although the check has a GPU, which is then not to blame
@@ -58,7 +58,7 @@ class Workload(ABC):
 class Feed:
     """One batch on the device. With `copy_inputs`, every step fetches it from the host again."""
 
-    def __init__(self, job: Job, settings: TorchSettings, network: nn.Module, inputs: Tensor) -> None:
+    def __init__(self, job: ModelSpec, settings: TorchSettings, network: nn.Module, inputs: Tensor) -> None:
         if settings.channels_last and job.model.family == "vision":
             network.to(memory_format=torch.channels_last)
             inputs = inputs.contiguous(memory_format=torch.channels_last)
@@ -79,9 +79,9 @@ class Feed:
         return self.inputs.copy_(self._fresh.pop() if self._fresh else self._source, non_blocking=True)
 
 
-def stepper(workload: Workload, saboteur: Saboteur) -> Operation:
+def stepper(workload: Workload, injector: FaultInjector) -> Operation:
     """One whole step. It first spoils the output, so that a step which does nothing fails."""
-    operation = saboteur.wrap(workload.step, workload.written)
+    operation = injector.wrap(workload.step, workload.written)
 
     def step() -> None:
         workload.output.fill_(math.nan)

@@ -6,7 +6,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from nodeproof.checks.injection import Output, Saboteur
+from nodeproof.checks.injection import FaultInjector, Output
 from nodeproof.checks.outputs import bits_of
 from nodeproof.device.clock import Operation
 
@@ -15,7 +15,7 @@ Damage = Callable[[Tensor, Tensor, Random], None]
 _TILE = 16
 
 
-class Planted(Saboteur):
+class Planted(FaultInjector):
     """Does whatever `damage` holds at the moment, and notes the flat indices that it changed."""
 
     armed = True

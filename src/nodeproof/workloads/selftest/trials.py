@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from random import Random
 
-from nodeproof.checks.injection import Saboteur
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
 from nodeproof.device.nvidia import cuda
-from nodeproof.numerics.exact import Problem, draw_factors
+from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.formats import FP8_CHAIN
 from nodeproof.numerics.patterns import pattern_round
 from nodeproof.numerics.units import LANES
@@ -68,14 +68,14 @@ def _trial(
     yield Trial(None, detect() is not None)
 
 
-def _flat_index(problem: Problem) -> Callable[[dict[str, int]], int]:
+def _flat_index(problem: GemmProblem) -> Callable[[dict[str, int]], int]:
     return lambda position: position["row"] * problem.columns + position["column"] if "column" in position else -1
 
 
-def _exact_trials(device: Device, problem: Problem, random: Random) -> Iterator[Trial]:
+def _exact_trials(device: Device, problem: GemmProblem, random: Random) -> Iterator[Trial]:
     planted = Planted(random)
 
-    def detector(problem: Problem, runs: int = 1) -> Callable[[], Evidence | None]:
+    def detector(problem: GemmProblem, runs: int = 1) -> Callable[[], Evidence | None]:
         product = ExactProduct(draw_factors(problem, random.getrandbits(32)), device, planted)
 
         def detect() -> Evidence | None:
@@ -99,7 +99,7 @@ def _exact_trials(device: Device, problem: Problem, random: Random) -> Iterator[
         yield from _trial(kind, planted, damage, detect, _flat_index(problem))
 
 
-def _rounding_trials(device: Device, problem: Problem, random: Random) -> Iterator[Trial]:
+def _rounding_trials(device: Device, problem: GemmProblem, random: Random) -> Iterator[Trial]:
     planted = Planted(random)
     product = RepeatedProduct(draw_factors(problem, random.getrandbits(32)), device, planted)
 
@@ -129,7 +129,7 @@ def _memory_trials(device: Device, random: Random) -> Iterator[Trial]:
 
 def _sm_trials(device: Device, random: Random) -> Iterator[Trial]:
     """Here the fault is inside the kernel: a build of it in which one SM, known by its %smid, goes wrong."""
-    test = UnitTest(device, Saboteur(), module=_FAULTY_UNITS)
+    test = UnitTest(device, FaultInjector(), module=_FAULTY_UNITS)
     seed = random.getrandbits(32)
 
     def plant(sm: int, bits: int) -> None:
