@@ -21,6 +21,13 @@ def _private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(base / "cache"))
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not (item.get_closest_marker("slow") or item.get_closest_marker("gpu")):
+            item.add_marker("quick")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") is None:
         return

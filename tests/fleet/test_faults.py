@@ -85,7 +85,7 @@ def test_a_node_without_nodeproof_says_so_and_install_mends_that(tmp_path):
         assert troubles(ended) == {"h1": ["node-not-installed"], "h2": ["node-not-installed"]}
         assert f"found none in {tmp_path}/env/bin/python" in ended.stdout
         assert troubles(cluster.fleet(*flags, "--install", "--resume")) == {}
-        assert list(lab.home.glob(".local/share/nodeproof/*/lib/*/site-packages/nodeproof/fleet/agent.py"))
+        assert list(lab.home.glob(".local/share/nodeproof/*/lib/*/site-packages/nodeproof/fleet/agent/server.py"))
         assert troubles(cluster.fleet(*flags)) == {}
 
 

@@ -49,7 +49,7 @@ def test_a_command_gets_its_arguments_and_its_input_as_they_are(cluster):
 import asyncio, json
 from contextlib import nullcontext
 from nodeproof.cli.commands.fleet import *
-from nodeproof.fleet.hosts import parse_hosts
+from nodeproof.fleet.hosts.parse import parse_hosts
 
 async def echo(launcher, node):
     process = await launcher.start(node, ["sh", "-c", 'read -r line; printf "%s\\\\n" "$0|$line"', {AWKWARD!r}])

@@ -1,41 +1,19 @@
 """Run a workload check's real body in this process, on the CPU, or through the command line."""
 
 import json
-from dataclasses import dataclass, field
 
 import msgspec
 import torch
 import yaml
 
 from helpers.commandline import nodeproof
+from helpers.heard import Heard
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import injector_for
 from nodeproof.suite.registry import find_check
 
 TINY_TEXT = {"layers": 1, "hidden_size": 32, "heads": 2, "intermediate_size": 32, "sequence_length": 8}
 TINY_VISION = "squeezenet1_1"
-
-
-@dataclass
-class Heard:
-    measurements: list = field(default_factory=list)
-    findings: list = field(default_factory=list)
-    facts: dict = field(default_factory=dict)
-
-    def __call__(self, kind, content):
-        msgspec.json.encode(content)  # as on its way to the supervisor
-        if kind == "fact":
-            self.facts.update(content)
-        elif kind != "step":
-            getattr(self, f"{kind}s").append(content)
-
-    @property
-    def codes(self):
-        return [finding.code for finding in self.findings]
-
-    def value(self, metric):
-        (found,) = [m.value for m in self.measurements if m.metric == metric]
-        return found
 
 
 def run_check(name, *, inject=None, gpus=(), **settings):

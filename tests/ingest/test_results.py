@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
 from nodeproof.ingest import json_stream
-from nodeproof.ingest.results import load_fleet
 from nodeproof.ingest.superbench.names import column_for
 from nodeproof.ingest.superbench.summary import read_summary
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_fleet
 from nodeproof.records import table
 from nodeproof.records.results import Finding
 

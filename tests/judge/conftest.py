@@ -1,8 +1,8 @@
 import pytest
 from helpers.fleet_runs import write_summary
 
-from nodeproof.ingest.results import load_fleet
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_fleet
 
 
 @pytest.fixture

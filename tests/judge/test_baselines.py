@@ -7,11 +7,11 @@ from helpers.commandline import FIXTURES, nodeproof
 from helpers.fleet_runs import make_run, save_runs, summary_record, troubles, write_summary
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.results import load_series
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.baseline import judge_against, learn_baseline
 from nodeproof.judge.fleet.compare import compare
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_series
 from nodeproof.records.baseline import load_baseline, save_baseline
 
 

@@ -7,11 +7,11 @@ import pytest
 from helpers.commandline import ROOT
 from helpers.fleet_runs import make_run, summary_record, troubles, write_summary
 
-from nodeproof.ingest.results import load_fleet
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.datasheet import name_gpus
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.node import judge
+from nodeproof.judge.saved import load_fleet
 from nodeproof.records.health import GpuHealth
 from nodeproof.records.results import Finding
 

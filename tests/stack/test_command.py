@@ -9,6 +9,7 @@ import sys
 import pytest
 from helpers import h100
 from helpers.commandline import ROOT, environment, nodeproof
+from helpers.heard import Heard
 from helpers.stacks import FIXTURES, INDEX, fatbin, library, machine
 
 from nodeproof.catalog.cuda import cuda_tables, find_gpu_name
@@ -120,11 +121,9 @@ def test_bad_usage(arguments, message):
 
 
 def findings_of(found):
-    sent = []
-    CHECK.run(
-        Context(check=CHECK, emit=lambda kind, content: sent.append((kind, content)), inventory=found), CHECK.settings()
-    )
-    return [content for kind, content in sent if kind == "finding"]
+    heard = Heard()
+    CHECK.run(Context(check=CHECK, emit=heard, inventory=found), CHECK.settings())
+    return heard.findings
 
 
 @pytest.mark.parametrize("torch", ["2.11.0+cu130", "2.14.1"])

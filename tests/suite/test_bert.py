@@ -1,8 +1,8 @@
-from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 import torch
+from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import BitFlip, NoOp
@@ -19,12 +19,10 @@ def _small_vocabulary(monkeypatch):
 
 
 def run(**options):
-    said, gpus = defaultdict(list), [Gpu(index=0, uuid="GPU-0", name="Stand-in")]
-    context = Context(
-        check=CHECK, emit=lambda kind, what: said[kind].append(what), gpus=gpus, simulated=True, **options
-    )
+    said, gpus = Heard(), [Gpu(index=0, uuid="GPU-0", name="Stand-in")]
+    context = Context(check=CHECK, emit=said, gpus=gpus, simulated=True, **options)
     CHECK.run(context, Settings(seconds=0.01))
-    return " ".join(finding.message for finding in said["finding"]), said["measurement"]
+    return " ".join(finding.message for finding in said.findings), said.measurements
 
 
 def test_a_healthy_device_passes_and_does_the_same_work_with_any_seed(nodeproof_seed):

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 import pytest
 import torch
+from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import BitFlip, FaultInjector, NoOp, Slow
@@ -34,13 +35,13 @@ SMALL = {"seconds": 0.02, "size": 64, "mebibytes": 4, "rest": 0, "share": 0.1}
 
 
 def run_check(name, injector, **changes):
-    check, messages = find_check(name), {"measurement": [], "finding": [], "evidence": [], "fact": [], "step": []}
+    check, messages = find_check(name), Heard()
     small = {
         setting.name: SMALL[setting.name] for setting in dataclasses.fields(check.settings) if setting.name in SMALL
     }
     context = Context(
         check=check,
-        emit=lambda kind, content: messages[kind].append(content),
+        emit=messages,
         gpus=[Gpu(index=index) for index in range({"host": 0, "gpu": 1, "node": 3}[check.scope])],
         inventory=describe_host(),
         simulated=True,
@@ -59,27 +60,27 @@ def run_check(name, injector, **changes):
 @pytest.mark.parametrize("name", METRICS)
 def test_an_honest_device_gives_verified_figures(name):
     messages = run_check(name, FaultInjector())
-    assert messages["finding"] == []
-    assert {m.metric for m in messages["measurement"]} - {"power"} == METRICS[name]
-    assert all(m.verified and m.value > 0 and m.samples >= 1 and m.spread >= 0 for m in messages["measurement"])
+    assert messages.findings == []
+    assert {m.metric for m in messages.measurements} - {"power"} == METRICS[name]
+    assert all(m.verified and m.value > 0 and m.samples >= 1 and m.spread >= 0 for m in messages.measurements)
 
 
 @pytest.mark.parametrize("injector", [BitFlip, NoOp])
 @pytest.mark.parametrize("name", METRICS)
 def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, injector):
     messages = run_check(name, injector())
-    assert {finding.severity for finding in messages["finding"]} == {"fail"}
-    assert not any(measurement.verified for measurement in messages["measurement"])
-    assert all(evidence.injected for evidence in messages["evidence"])
+    assert {finding.severity for finding in messages.findings} == {"fail"}
+    assert not any(measurement.verified for measurement in messages.measurements)
+    assert all(evidence.injected for evidence in messages.evidence)
 
 
 def test_every_ordered_pair_of_gpus_is_copied():
-    pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", FaultInjector())["measurement"]]
+    pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", FaultInjector()).measurements]
     assert pairs == [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
 
 
 def test_the_burn_covers_every_format_and_phase():
-    steps = set(run_check("gpu.burn", FaultInjector())["step"])
+    steps = set(run_check("gpu.burn", FaultInjector()).steps)
     assert {f"formats, {name}" for name in METRICS["gpu.gemm"]} | {
         "rounding, fp8",
         "steps, bf16",

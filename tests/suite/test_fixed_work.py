@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers.commandline import nodeproof
 from helpers.h100 import recording
-from helpers.model_checks import Heard
+from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import injector_for

@@ -1,10 +1,10 @@
 import json
-from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 import torch
 from helpers.commandline import nodeproof
+from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import BitFlip, NoOp
@@ -22,14 +22,12 @@ def _no_overrides(monkeypatch):
 
 
 def run(check, *, simulated=True, **options):
-    said = defaultdict(list)
+    said = Heard()
     gpus = [Gpu(index=0, uuid="GPU-0", name="Stand-in")] if check is GPU else []
-    context = Context(
-        check=check, emit=lambda kind, what: said[kind].append(what), gpus=gpus, simulated=simulated, **options
-    )
+    context = Context(check=check, emit=said, gpus=gpus, simulated=simulated, **options)
     check.run(context, check.settings())
-    facts = {name: value for fact in said["fact"] for name, value in fact.items()}
-    return {finding.code: finding for finding in said["finding"]}, facts, said["measurement"][0]
+    facts = said.facts
+    return {finding.code: finding for finding in said.findings}, facts, said.measurements[0]
 
 
 def replace_op(monkeypatch, name, change):

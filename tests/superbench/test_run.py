@@ -206,7 +206,7 @@ def test_deploy_with_a_passphrase_that_is_never_shown(lab, config):
     ended = lab.run(*deploy, "--host-password", "open $esame")
     assert ended.returncode == 0 and "h1 is ready" in ended.stderr, ended.stderr
     assert "esame" not in ended.stdout + ended.stderr + (lab.folder / "d/sb-run.log").read_text()
-    assert list(lab.home.glob(".local/share/nodeproof/*/lib/*/site-packages/nodeproof/superbench/default.yaml"))
+    assert list(lab.home.glob(".local/share/nodeproof/*/lib/*/site-packages/nodeproof/superbench/config/default.yaml"))
     path = config({"tcp-connectivity": {"modes": [{"name": "local", "prefix": "echo > seen"}]}})
     lab.run(*COMMAND, "sb", "run", "-l", "h1", "-c", path, "--output-dir", "d", env={"SB_ENABLE_NSYS": "1"})
     assert re.match(rf"nsys profile .* {lab.home}/.local/share/nodeproof/", (lab.home / "seen").read_text())

@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.spec import Check
 from nodeproof.checks.timer import Timing
-from nodeproof.errors import CannotTest
+from nodeproof.errors import CannotTest, unknown_name
 from nodeproof.records.evidence import Evidence
+from nodeproof.records.facts import Fact, Value
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Finding, Measurement, Severity
+from nodeproof.records.results import Measurement, Observation
 
 if TYPE_CHECKING:
     from nodeproof.device.device import Device
@@ -34,7 +35,8 @@ class Context:
     seed: int = 0  # the same for every GPU of a run
     origin: float = field(default_factory=time.monotonic)  # when the run began
     simulated: bool = False  # the CPU stands in for the GPUs
-    saboteur: FaultInjector = field(default_factory=FaultInjector)
+    saboteur: FaultInjector = field(default_factory=FaultInjector)  # where --inject takes hold
+    observations: list[Observation] = field(default_factory=list)  # reported so far
 
     @property
     def gpu(self) -> Gpu:
@@ -66,14 +68,22 @@ class Context:
         """Name what happens next. It shows as progress, and in the finding if the check hangs there."""
         self.emit("step", text)
 
-    def fact(self, name: str, value: object) -> None:
-        self.emit("fact", {name: value})
+    @overload
+    def fact(self, name: str, value: object) -> None: ...
+    @overload
+    def fact(self, name: Fact[Value], value: Value) -> None: ...
+    def fact(self, name: str | Fact[Any], value: object) -> None:
+        """Save something that is no measurement."""
+        self.emit("fact", {name.name if isinstance(name, Fact) else name: value})
 
     def measure(self, metric: str, values: Sequence[float], *, verified: bool, **labels: Any) -> None:
         """Report the median and spread of samples. `labels` are further fields of the Measurement."""
         if not values or not all(math.isfinite(value) for value in values):
             raise CannotTest(f"{metric} gave no usable sample")
-        declared = next(declared for declared in self.check.metrics if declared.name == metric)
+        metrics = {declared.name: declared for declared in self.check.metrics}
+        if metric not in metrics:
+            raise CannotTest(f"it reported an {unknown_name('metric', metric, metrics)}")
+        declared = metrics[metric]
         median = statistics.median(values)
         low, _, high = statistics.quantiles(values, method="inclusive") if len(values) > 1 else (0.0, 0.0, 0.0)
         measurement = Measurement(
@@ -82,6 +92,9 @@ class Context:
             unit=declared.unit,
             better=declared.better,
             verified=verified,
+            area=declared.area,
+            role=declared.role,
+            reference=declared.reference,
             spread=round(abs((high - low) / median), 5) if median else 0.0,
             samples=len(values),
             **labels,
@@ -96,9 +109,14 @@ class Context:
         span = {"start": round(timing.start - self.origin, 3), "end": round(timing.end - self.origin, 3)}
         self.measure(metric, values, verified=timing.verified, **span, **labels)
 
-    def finding(self, code: str, severity: Severity, message: str, action: str = "", **more: Any) -> None:
+    def observe(
+        self, kind: Literal["fault", "not-run", "note"], code: str, message: str, action: str = "", **more: Any
+    ) -> None:
+        """Report what the check saw. `more` are further fields of the Observation."""
         fields: dict[str, Any] = {"gpu": self.gpu_index, "check": self.check.name, **more}
-        self.emit("finding", Finding(code=code, severity=severity, message=message, action=action, **fields))
+        observation = Observation(kind, code, message, action, **fields)
+        self.observations.append(observation)
+        self.emit("observation", observation)
 
     def wrong_answer(
         self, what: str, evidence: Evidence | None = None, *, code: str = "wrong-answer", **more: Any
@@ -121,4 +139,4 @@ class Context:
             self.emit("evidence", stamped)
         then = "run `nodeproof replay` on the evidence file" if evidence else "run the check again to confirm"
         part, kind = ("The host", "node") if index is None else (f"GPU {index}", "GPU")
-        self.finding(code, "fail", f"{part} {what}.", f"Take the {kind} out of service and {then}.", **more)
+        self.observe("fault", code, f"{part} {what}.", f"Take the {kind} out of service and {then}.", **more)

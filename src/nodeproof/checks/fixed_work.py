@@ -66,4 +66,4 @@ def one_case(context: Context, name: str) -> Iterator[None]:
         yield
     except (CannotTest, torch.OutOfMemoryError) as error:
         reason = str(error).split(". ")[0]
-        context.finding("case-not-run", "warn", f"{name} could not be run: {reason}.", "Leave it out.", untested=True)
+        context.observe("not-run", "case-not-run", f"{name} could not be run: {reason}.", "Leave it out.")

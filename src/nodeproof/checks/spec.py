@@ -1,11 +1,11 @@
 """How a check describes itself."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum
 from typing import Any, Generic, Literal, TypeVar
 
-from nodeproof.records.results import Direction
+from nodeproof.records.metrics import Area, Direction, Role
 
 Level = Literal["quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = ("quick", "standard", "soak")
@@ -27,6 +27,10 @@ class Metric:
     name: str
     unit: str
     better: Direction = "higher"
+    _: KW_ONLY
+    area: Area = "other"  # the hardware that it depends on
+    role: Role | None = None  # by default what the unit implies: GB/s is a speed, and ms a latency
+    reference: str | None = None  # the figure of catalog/references.toml that bounds it
 
 
 @dataclass(frozen=True, kw_only=True)

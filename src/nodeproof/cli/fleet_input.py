@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.results import load_fleet
 from nodeproof.judge.fleet.datasheet import name_gpus
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_fleet
 from nodeproof.records.baseline import load_baseline
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.table import FleetTable

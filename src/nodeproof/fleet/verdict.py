@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from nodeproof.fleet.agent.session import Loss, NodeLost
 from nodeproof.fleet.store import FleetPlan, Store
-from nodeproof.ingest.results import load_fleet
 from nodeproof.ingest.runs import build_table
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.links import gap, judge_links, link_matrices
 from nodeproof.judge.node import judge
+from nodeproof.judge.saved import load_fleet
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
 from nodeproof.records.links import LINKS, Link

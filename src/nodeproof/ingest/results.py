@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from nodeproof.ingest.runs import Row, build_table, row_of
 from nodeproof.ingest.superbench.rows import rows_of
 from nodeproof.ingest.superbench.summary import SummaryBuilder
 from nodeproof.records.results import Finding
-from nodeproof.records.run import RUN_FORMAT, Run
+from nodeproof.records.run import RUN_FORMAT, Run, run_from
 from nodeproof.records.table import Column, FleetTable, Node, Rows
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -26,19 +26,21 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DETAILS = ("monitor.jsonl", "sys_info.json")
 _FOREIGN = "holds neither nodeproof runs nor SuperBench results"
 _NAMED_LOSSES = 20
+# A row keeps too little of its run to be judged later, so each run goes through this as it is read.
+Judge = Callable[[Run], Run]
 
 
-def load_fleet(paths: Sequence[Path], *, traces: bool = False) -> FleetTable:
+def read_table(paths: Sequence[Path], judge: Judge, *, traces: bool = False) -> FleetTable:
     """One row for each node, with its latest result of each check. `traces` keeps telemetry for a report."""
     layout: Rows[Column] = Rows()
-    reading = _Reading(paths, layout, traces)
+    reading = _Reading(paths, judge, layout, traces)
     return reading.table(list(layout.index))
 
 
-def load_series(paths: Sequence[Path]) -> list[FleetTable]:
+def read_series(paths: Sequence[Path], judge: Judge) -> list[FleetTable]:
     """Tables with the same columns, oldest first: one for each path, or for each run of the nodes in a lone path."""
     layout: Rows[Column] = Rows()
-    readings = [_Reading([path], layout, traces=False) for path in paths]
+    readings = [_Reading([path], judge, layout, traces=False) for path in paths]
     columns = list(layout.index)
     layout.check_size(sum(reading.rows for reading in readings))
     if len(readings) > 1:
@@ -50,7 +52,8 @@ def load_series(paths: Sequence[Path]) -> list[FleetTable]:
 
 
 class _Reading:
-    def __init__(self, paths: Sequence[Path], layout: Rows[Column], traces: bool) -> None:
+    def __init__(self, paths: Sequence[Path], judge: Judge, layout: Rows[Column], traces: bool) -> None:
+        self.judge = judge
         self.layout, self.traces, self.rows = layout, traces, 0
         self.histories: dict[str, list[Row]] = defaultdict(list)
         self.damage: list[Damage] = []
@@ -119,7 +122,7 @@ class _Reading:
 
     def _add_run(self, path: Path, line: int, record: dict[str, Any], damage: list[Damage]) -> None:
         try:
-            run = _convert(record)
+            run = run_from(record)
         except msgspec.ValidationError as error:
             refuse_deep(record, path, line)
             name = record.get("node")
@@ -128,7 +131,7 @@ class _Reading:
         if not 1 <= run.format <= RUN_FORMAT:
             cause = f"has format {run.format}; this nodeproof reads 1 to {RUN_FORMAT}. Upgrade nodeproof"
             raise InputError(cause, path, line)
-        row = row_of(run, self.layout, traces=self.traces)
+        row = row_of(self.judge(run), self.layout, traces=self.traces)
         row.node.source = str(path) if line == 1 else f"{path}, line {line}"
         self._keep(row)
 
@@ -156,18 +159,3 @@ class _Reading:
 
 def _is_run(record: dict[str, Any]) -> bool:
     return record.get("kind") == "run" or ("kind" not in record and "format" in record and "checks" in record)
-
-
-def _convert(record: dict[str, Any]) -> Run:
-    try:
-        return msgspec.convert(record, Run, strict=False)
-    except msgspec.ValidationError as error:
-        if "got `null`" not in str(error) or not str(error).endswith(".value`"):
-            raise
-    # JSON has no NaN, so a figure that was none is saved as null.
-    for result in record["checks"]:
-        measurements = result.get("measurements") if isinstance(result, dict) else None
-        for measurement in measurements if isinstance(measurements, list) else []:
-            if isinstance(measurement, dict) and measurement.get("value") is None:
-                measurement["value"] = math.nan
-    return msgspec.convert(record, Run, strict=False)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from nodeproof.records.health import Telemetry
 from nodeproof.records.inventory import Inventory
-from nodeproof.records.results import UNFINISHED, Direction, Finding, Status
+from nodeproof.records.metrics import LARGE_MESSAGE, Area, Direction
+from nodeproof.records.results import UNFINISHED, Finding, Status
 from nodeproof.records.run import Run
-from nodeproof.records.table import LARGE_MESSAGE, Area, Column, FleetTable, Floats, Node, Rows, Trace
+from nodeproof.records.table import Column, FleetTable, Floats, Node, Rows, Trace
 
 TRACE_POINTS = 48
 _AREAS: dict[str, Area] = {

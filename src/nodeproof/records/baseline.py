@@ -8,7 +8,7 @@ import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
-from nodeproof.records.results import Direction
+from nodeproof.records.metrics import Direction
 from nodeproof.records.versioned import load_versioned
 from nodeproof.support.files import MIB, write_atomically
 

@@ -1,13 +1,14 @@
 """What one check produces on one target."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self
+
+from nodeproof.records.metrics import Area, Basis, Direction, Role, role_of_unit
 
 Severity = Literal["info", "warn", "fail"]
 Verdict = Literal["pass", "warn", "fail", "incomplete"]
 Status = Literal["passed", "warned", "failed", "not-applicable", "error", "timed-out", "crashed"]
-Direction = Literal["higher", "lower"]
 
 COMPLETED: tuple[Status, ...] = ("passed", "warned", "failed")
 UNFINISHED: tuple[Status, ...] = ("error", "timed-out", "crashed")
@@ -21,6 +22,10 @@ class Measurement:
     unit: str
     better: Direction
     verified: bool
+    # As its metric declares them.
+    area: Area = "other"
+    role: Role | None = None  # None takes the one that the unit implies
+    reference: str | None = None  # the catalogue's figure that bounds it
     spread: float = 0.0  # interquartile range over the median
     samples: int = 1
     # When it was taken, in seconds since the run began: the key to the telemetry.
@@ -36,25 +41,53 @@ class Measurement:
     expected: float | None = None
     basis: str | None = None  # where `expected` comes from
 
+    def __post_init__(self) -> None:
+        self.role = self.role or role_of_unit(self.unit)
+
     @property
     def key(self) -> tuple[object, ...]:
         """What tells it from the other measurements of its result."""
         return (self.metric, self.gpu, self.peer, self.numa, self.size, self.part)
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(slots=True)
 class Finding:
     code: str
     severity: Severity
-    gpu: int | None = None
     message: str
     action: str = ""
+    _: KW_ONLY
+    gpu: int | None = None
     check: str | None = None
     untested: bool = False  # something that should have been tested was not: the verdict is at best incomplete
     xid: int | None = None
     pci: str | None = None
     count: int = 1
     evidence: str | None = None  # the file that `nodeproof replay` takes
+    basis: Basis | None = None  # of a figure that fell short: what it was held to
+
+    @classmethod
+    def not_tested(
+        cls, code: str, message: str, action: str, *, gpu: int | None = None, check: str | None = None, count: int = 1
+    ) -> Self:
+        """Something that should have been tested was not."""
+        return cls(code, "warn", message, action, gpu=gpu, check=check, count=count, untested=True)
+
+
+@dataclass(slots=True)
+class Observation:
+    """What a check saw. The judge says how grave that is."""
+
+    # A wrong answer or an error of the hardware; work that could not be done; anything else worth telling.
+    kind: Literal["fault", "not-run", "note"]
+    code: str
+    message: str
+    action: str = ""
+    _: KW_ONLY
+    gpu: int | None = None
+    check: str | None = None
+    count: int = 1
+    asked_for: bool = False  # it concerns work that the user set up, and not our default
 
 
 @dataclass(kw_only=True, slots=True)
@@ -64,6 +97,7 @@ class Result:
     status: Status
     seconds: float = 0.0
     measurements: list[Measurement] = field(default_factory=list)
+    areas: list[Area] = field(default_factory=list)  # of the check's metrics, measured or not
     gpu: int | None = None
     gpu_uuid: str | None = None
     start: float = 0.0  # seconds since the run began

@@ -1,13 +1,22 @@
 """One run of the checks on one node, and its file."""
 
+import math
 import re
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from nodeproof import __version__
+from nodeproof.errors import InputError
 from nodeproof.records.health import Snapshot, Telemetry
 from nodeproof.records.inventory import Inventory
 from nodeproof.records.limits import Limits
+from nodeproof.records.metrics import Area
+from nodeproof.records.migrations import migrate_run
+from nodeproof.records.migrations.metrics import objects_in
 from nodeproof.records.results import Finding, Result, Verdict
 from nodeproof.records.versioned import load_versioned, save_versioned
 
@@ -41,6 +50,10 @@ class Run:
         """One GPU's series, which is empty if there is none."""
         return next((series for series in self.telemetry if series.gpu == gpu), Telemetry(gpu=-1))
 
+    def results_in(self, area: Area) -> list[Result]:
+        """Of the checks that test this kind of hardware, whether or not they came to measure it."""
+        return [result for result in self.checks if area in result.areas]
+
     def results(self, name: str) -> list[Result]:
         return [result for result in self.checks if result.name == name]
 
@@ -55,5 +68,20 @@ def save_run(run: Run, path: Path) -> None:
     save_versioned(run, path)
 
 
-def load_run(path: Path) -> Run:
-    return load_versioned(path, Run, kind="run", newest=RUN_FORMAT)
+def load_run(path: str | PathLike[str]) -> Run:
+    """Read a saved run. It has the fields of its JSON as attributes."""
+    document = load_versioned(Path(path), dict[str, Any], kind="run", newest=RUN_FORMAT)
+    try:
+        return run_from(document)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"is not a valid nodeproof run file: {error}", path) from error
+
+
+def run_from(document: dict[str, Any]) -> Run:
+    """A run from its parsed JSON, which this changes. Raises msgspec.ValidationError."""
+    migrate_run(document)
+    for result in objects_in(document, "checks"):
+        for measurement in objects_in(result, "measurements"):
+            if measurement.get("value") is None:  # JSON has no NaN
+                measurement["value"] = math.nan
+    return msgspec.convert(document, Run, strict=False)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
-from nodeproof.records.results import Direction, Finding
+from nodeproof.records.metrics import Area, Direction
+from nodeproof.records.results import Finding
 
 MAX_NODES = 100_000
 MAX_METRICS = 100_000
@@ -19,14 +20,8 @@ Marks = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Key = TypeVar("Key", bound=Hashable)
 
-# The hardware that a speed depends on.
-Area = Literal[
-    "compute", "kernels", "memory", "launch", "host-link", "peer-link", "adapter",
-    "collective", "small-message", "workload", "host", "disk", "network",
-]  # fmt: skip
 # How a column is judged. "other" is shown, and only has to be there.
 Role = Literal["speed", "return-code", "errors", "corrected", "lost-contact", "proof", "temperature", "other"]
-LARGE_MESSAGE = 4 << 20  # below this, latency and not bandwidth sets the speed of a transfer
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 
 from nodeproof.checks.injection import Injection
+from nodeproof.judge.observations import finding_of
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Finding, Measurement, Result
+from nodeproof.records.results import Measurement, Observation, Result
 
 
 @dataclass(kw_only=True)
@@ -30,7 +31,7 @@ def take_in(result: Result, kind: str, content: Any) -> None:
         result.measurements.append(msgspec.convert(content, Measurement))
     elif kind == "fact":
         result.facts.update(content)
-    elif kind == "finding":
-        result.observed.append(msgspec.convert(content, Finding))
+    elif kind == "observation":
+        result.observed.append(finding_of(msgspec.convert(content, Observation)))
     elif kind == "outcome":
         result.status, result.detail, result.cause = content["status"], content["detail"], content.get("cause")

@@ -8,9 +8,11 @@ import msgspec
 from nodeproof.checks.injection import PROCESS_FAULTS, Injection
 from nodeproof.checks.spec import Check
 from nodeproof.errors import InputError
+from nodeproof.judge.observations import finding_of
+from nodeproof.records.facts import INJECTED
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Finding, Result, Status, target_name
+from nodeproof.records.results import Observation, Result, Status, target_name
 from nodeproof.runner.options import Options, deadline_of, selected_checks, settings_of
 from nodeproof.support.extras import install_command, missing
 
@@ -65,6 +67,7 @@ def _task(check: Check[Any], gpus: list[Gpu], options: Options) -> Task:
         status="error",
         detail="the run ended before this check did",
         cause="interrupted",
+        areas=list(dict.fromkeys(metric.area for metric in check.metrics)),
         gpu=gpu.index if gpu else None,
         gpu_uuid=gpu.uuid if gpu else None,
         settings=settings_of(check, options),
@@ -108,15 +111,13 @@ def _rule_out_libraries(tasks: list[Task], named: bool) -> None:
     detail = f"it needs {' and '.join(absent)}"
     for task in tasks:
         task.rule_out("error" if named else "not-applicable", detail, "missing-library")
-    finding = Finding(
-        code="missing-library" if named else "not-seen",
-        severity="warn",
-        untested=named,
-        check=check.name,
-        message=f"{check.name} was not run: {detail}.",
-        action=f"Run: {install_command(*absent.values())}",
-    )
-    tasks[0].result.observed.append(finding)
+    message = f"{check.name} was not run: {detail}."
+    action = f"Run: {install_command(*absent.values())}"
+    if named:
+        seen = Observation("not-run", "missing-library", message, action, check=check.name)
+    else:
+        seen = Observation("note", "not-seen", message, action, check=check.name)
+    tasks[0].result.observed.append(finding_of(seen))
 
 
 def _obstacle(gpu: Gpu, check: Check[Any], before: Snapshot) -> tuple[str, str] | None:
@@ -142,4 +143,4 @@ def _aim(injection: Injection, tasks: list[Task]) -> None:
     same_target = [task for task in candidates if task.result.target == first.result.target]
     for task in [first] if injection in PROCESS_FAULTS else same_target:
         task.injection = injection
-        task.result.facts["injected"] = injection
+        task.result.facts[INJECTED.name] = injection

@@ -196,8 +196,9 @@ class _Supervisor:
             self.observer.progress(task.result, content)
         elif kind == "evidence":
             task.evidence = self._save_evidence(msgspec.convert(content, Evidence))
-        elif kind == "finding":  # evidence comes just before the finding that it belongs to
-            take_in(task.result, kind, content | {"evidence": task.evidence})
+        elif kind == "observation":  # evidence comes just before the finding that it belongs to
+            take_in(task.result, kind, content)
+            task.result.observed[-1].evidence = task.evidence
             task.evidence = None
         else:
             take_in(task.result, kind, content)

@@ -7,6 +7,11 @@ def figure(value: float, unit: str = "") -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def quantity(value: float, unit: str) -> str:
+    """A figure with its unit."""
+    return figure(value, unit) if unit in ("", "share") else f"{figure(value)} {unit}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -136,9 +136,9 @@ def _check_precision(context: Context, product: str, variables: Mapping[str, str
         return None, None
     for measured, asked in (by_default, without_tf32):
         if _coarsest(measured, asked) != asked:
-            context.finding(
+            context.observe(
+                "fault",
                 "precision-lost",
-                "fail",
                 f"{_part(context)} computes FP32 {product} in {measured.upper()} where {asked.upper()} was asked for.",
                 "Look for a preloaded or replaced math library, or a start-up script that changes torch.",
             )
@@ -192,11 +192,11 @@ def _inform(
     if variables or any(measured not in ("fp32", None) for measured in precision.values()):
         modes = " and ".join(f"{name} in {measured.upper()}" for name, measured in precision.items() if measured)
         settings = ", ".join(f"{name}={value}" for name, value in variables.items()) or "torch's defaults"
-        context.finding(
-            "fp32-precision", "info", f"{_part(context)} computes FP32 {modes or 'wrongly'}, with {settings}."
+        context.observe(
+            "note", "fp32-precision", f"{_part(context)} computes FP32 {modes or 'wrongly'}, with {settings}."
         )
     if varied:
-        context.finding("not-repeatable", "info", f"{_part(context)} does not repeat bit for bit: {', '.join(varied)}.")
+        context.observe("note", "not-repeatable", f"{_part(context)} does not repeat bit for bit: {', '.join(varied)}.")
 
 
 def _part(context: Context) -> str:

@@ -5,8 +5,8 @@ import typer
 
 from nodeproof.cli.fleet_input import AllFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.ingest.results import load_series
 from nodeproof.judge.fleet.compare import compare
+from nodeproof.judge.saved import load_series
 from nodeproof.report.terminal.fleet import show_comparison
 
 _PATHS = "Files or folders of results, oldest first; or one folder that holds several runs of its nodes."

@@ -13,7 +13,7 @@ from nodeproof.errors import CannotTest
 from nodeproof.fleet.agent.protocol import Endpoint, JobRequest
 from nodeproof.fleet.agent.session import Session, run_together
 from nodeproof.fleet.links.tcp import listen_on
-from nodeproof.records.results import Finding, Measurement
+from nodeproof.records.results import Measurement, Observation
 from nodeproof.suite.net.collectives import CHECK, run
 from nodeproof.workloads.collectives.settings import CollectiveSettings
 
@@ -84,8 +84,8 @@ async def run_collectives(
             result.measurements.append(msgspec.json.decode(content, type=Measurement))
         elif kind == "fact":
             result.facts |= msgspec.json.decode(content)
-        elif kind == "finding":
-            result.corrupted = result.corrupted or f"{node}: {msgspec.json.decode(content, type=Finding).message}"
+        elif kind == "observation":
+            result.corrupted = result.corrupted or f"{node}: {msgspec.json.decode(content, type=Observation).message}"
         elif kind in ("failed", "unable") and not getattr(result, kind):
             setattr(result, kind, f"{node}: {msgspec.json.decode(content)}")
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from nodeproof.records.results import Direction
-from nodeproof.records.table import LARGE_MESSAGE, Area, Column, Role
+from nodeproof.records.metrics import LARGE_MESSAGE, Area, Direction
+from nodeproof.records.table import Column, Role
 
 POWER_LIMIT = "gpu_power_limit"
 

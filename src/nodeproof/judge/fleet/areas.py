@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodeproof.records.table import Area
+from nodeproof.records.metrics import Area
 
 
 @dataclass(frozen=True)

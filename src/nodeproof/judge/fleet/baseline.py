@@ -72,7 +72,7 @@ def _bounds(table: FleetTable, rows: Indices, block: Block, tail: float) -> list
             unit=column.unit,
             better=column.better,
             expected=_value(level, sign) or 1.0,
-            limit=_value(level - limits.lone[family].max(), sign),
+            limit=_value(level - limits.single[family].max(), sign),
             joint_limit=_value(level - limits.joint[family].max(), sign),
             places={table.columns[block.columns[i]].place: _value(centre[i], sign) or 1.0 for i in own},
             settings=column.settings,

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nodeproof.judge.fleet.areas import RULES, AreaRule
-from nodeproof.records.table import Area, Column, FleetTable, Floats, Indices
+from nodeproof.records.metrics import Area
+from nodeproof.records.table import Column, FleetTable, Floats, Indices
 
 
 class Part(NamedTuple):

@@ -23,7 +23,7 @@ class Bounds:
     def of(self, column: Column) -> Bound | None:
         return self._bounds.get((column.check, column.metric, column.size, column.settings))
 
-    def yardstick(self, columns: list[Column], block: Block) -> tuple[Floats, OutlierLimits]:
+    def reference(self, columns: list[Column], block: Block) -> tuple[Floats, OutlierLimits]:
         """The healthy speed and the limits of a block's columns. NaN where the baseline has none."""
         figures = np.full((4, len(block.columns)), np.nan)
         for position, index in enumerate(block.columns):

@@ -8,8 +8,9 @@ from nodeproof.judge.fleet.blocks import Part
 from nodeproof.judge.fleet.robust import as_share
 from nodeproof.judge.fleet.symptoms import Symptom
 from nodeproof.records.diagnosis import Outlier
+from nodeproof.records.metrics import Area
 from nodeproof.records.results import Finding
-from nodeproof.records.table import Area, Node
+from nodeproof.records.table import Node
 
 # These use every part at once, so any slow part explains them.
 _CONSEQUENCES: tuple[Area, ...] = ("collective", "workload", "small-message")

@@ -75,7 +75,7 @@ def against_datasheet(
     yield from symptoms_of(table, group.rows, block, losses, marks & typical, f"a healthy {model}")
     yield from symptoms_of(table, group.rows, block, losses, marks & ~typical, f"the floor of a {model}", False)
 
-    usual = median(losses[np.isin(group.rows, group.teachers)], 0)
+    usual = median(losses[np.isin(group.rows, group.reference_rows)], 0)
     slow = np.flatnonzero(usual > np.where(typical, as_loss(Limits().slow_warn), 0.0))
     if len(group.rows) > 1 and 2 * len(slow) >= np.count_nonzero(~np.isnan(usual)) > 0:
         position = slow[usual[slow].argmax()]

@@ -48,7 +48,7 @@ def diagnose(
         for block in blocks:
             centre, limits = review.measure(block)
             expected[number, block.columns] = block.values(centre)
-            limit[number, block.columns] = block.values(centre - np.minimum(limits.lone, limits.joint))
+            limit[number, block.columns] = block.values(centre - np.minimum(limits.single, limits.joint))
         review.count()
         if baseline:
             review.require_baseline()
@@ -91,35 +91,35 @@ class Review:
         self.others: dict[int, list[Finding]] = defaultdict(list)
         self.missing: dict[int, list[Column]] = {}
         self.notes: list[Finding] = []
-        self._tail = usual_tail(table, group.teachers, blocks)
-        self._teaching = np.isin(group.rows, group.teachers)
+        self._tail = usual_tail(table, group.reference_rows, blocks)
+        self._is_reference = np.isin(group.rows, group.reference_rows)
 
     def measure(self, block: Block) -> tuple[Floats, OutlierLimits]:
         """Find a block's symptoms. Returns the yardstick that it used."""
         table, rows = self.table, self.group.rows
         speeds = block.speeds(table, rows)
-        teaching = self._teaching & ~np.isnan(speeds).all(axis=1)
-        centre, limits, sibling_limits = learn(speeds[teaching], block, self._tail)
+        is_reference = self._is_reference & ~np.isnan(speeds).all(axis=1)
+        centre, limits, sibling_limits = learn(speeds[is_reference], block, self._tail)
         if len(rows) == 1:  # its siblings are its only yardstick
             for family in block.families:
                 centre[family] = median(speeds[:, family], 1, lean=1)[0]
         saved = np.zeros(len(centre), bool)
         if self.bounds:
-            saved_centre, saved_limits = self.bounds.yardstick(table.columns, block)
+            saved_centre, saved_limits = self.bounds.reference(table.columns, block)
             saved = ~np.isnan(saved_centre)
             centre = np.where(saved, saved_centre, centre)
-            limits.lone[saved], limits.joint[saved] = saved_limits.lone[saved], saved_limits.joint[saved]
+            limits.single[saved], limits.joint[saved] = saved_limits.single[saved], saved_limits.joint[saved]
         losses = centre - speeds
         beside = out_of_bounds(beside_siblings(losses, block), sibling_limits, block)
         # Fast siblings make no part slow.
         marks = out_of_bounds(losses, limits, block) | (beside & (losses > 0.75 * as_loss(block.rule.effect)) & ~saved)
-        alone = teaching.sum() < 2
+        alone = is_reference.sum() < 2
         if alone:  # its links differ by its layout, which only a second node would show
-            node = table.nodes[self.group.teachers[0]]
+            node = table.nodes[self.group.reference_rows[0]]
             alike = not node.judged and block.area in (SYMMETRIC if node.statuses else (*SYMMETRIC, "adapter"))
             halved = not node.judged and block.area == "host-link"
             least = as_loss(_ALONE_EFFECT) if alike else as_loss(_HALVED) if halved else np.inf
-            marks &= saved | ~teaching[:, None] | (losses > least)
+            marks &= saved | ~is_reference[:, None] | (losses > least)
         found = [
             *symptoms_of(table, rows, block, losses, marks & saved, "the baseline"),
             *symptoms_of(table, rows, block, losses, marks & ~saved, "its siblings" if alone else "its peers"),
@@ -134,13 +134,13 @@ class Review:
             sheet = typical_speeds(table, self.group, block)
             centre[[family[0] for family in block.families if len(family) == 1 and not saved[family[0]]]] = np.nan
             centre = np.where(saved | np.isnan(sheet), centre, sheet)
-            limits.lone[~saved] = limits.joint[~saved] = np.inf
+            limits.single[~saved] = limits.joint[~saved] = np.inf
         return centre, limits
 
     def count(self) -> None:
         """Find what needs no statistics."""
         table, group = self.table, self.group
-        members = {row: table.nodes[row] for row in group.teachers.tolist()}
+        members = {row: table.nodes[row] for row in group.reference_rows.tolist()}
         for row, finding in [*counter_findings(table, group), *odd_fingerprints(members)]:
             self.others[row].append(finding)
         self.missing = dict(missing_results(table, group))

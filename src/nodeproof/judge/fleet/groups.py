@@ -7,8 +7,9 @@ import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.robust import as_share, median
+from nodeproof.records.metrics import Area
 from nodeproof.records.results import Finding
-from nodeproof.records.table import Area, FleetTable, Floats, Indices, Marks, Node
+from nodeproof.records.table import FleetTable, Floats, Indices, Marks, Node
 
 _SIGNATURE: tuple[Area, ...] = ("compute", "memory", "host-link", "peer-link", "adapter", "collective", "workload")
 _STEP = 0.12  # in log speed: nodes this near in every area are of one kind
@@ -24,7 +25,9 @@ class NodeGroup:
     rows: Indices
     gpus: int  # that each of its nodes should have
     doubt: Finding | None = None  # why its nodes may be faulty ones, and not another kind
-    teachers: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # the rows that limits are learnt from
+    reference_rows: Indices = field(
+        default_factory=lambda: np.empty(0, np.intp)
+    )  # the rows that limits are learnt from
 
 
 def group_nodes(table: FleetTable, blocks: list[Block]) -> list[NodeGroup]:
@@ -41,7 +44,7 @@ def group_nodes(table: FleetTable, blocks: list[Block]) -> list[NodeGroup]:
     repeats, seen = Counter(group.name for group in groups), Counter[str]()
     for group in groups:
         real = np.array([not table.nodes[row].injected for row in group.rows])
-        group.teachers = group.rows[real] if real.any() else group.rows
+        group.reference_rows = group.rows[real] if real.any() else group.rows
         if repeats[group.name] > 1:
             seen[group.name] += 1
             group.name += f", kind {seen[group.name]}"

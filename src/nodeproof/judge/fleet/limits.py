@@ -25,7 +25,7 @@ _TAIL_WEIGHT = 2000  # results of its own at which a block's tail counts as much
 class OutlierLimits:
     """For each column of a block, the losses beyond which a result counts. Infinity is no limit."""
 
-    lone: Floats  # by itself
+    single: Floats  # by itself
     joint: Floats  # together with most of its part's results
 
 
@@ -91,7 +91,7 @@ def limits_of(
     # Among so few, one slow node would pass for noise.
     between = _fit(contrast if nodes < 5 else losses, block, effect, prior * min(1.0, 4 / max(nodes, 1)), tail)
     # What whole nodes differ by can mask a tail that siblings show.
-    between.lone = np.maximum(between.lone, beside.lone)
+    between.single = np.maximum(between.single, beside.single)
     return between, beside
 
 

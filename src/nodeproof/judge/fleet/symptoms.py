@@ -7,7 +7,8 @@ import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block, Part
 from nodeproof.judge.fleet.limits import FEW_NODES, OutlierLimits
-from nodeproof.records.table import Area, Column, FleetTable, Floats, Indices, Marks
+from nodeproof.records.metrics import Area
+from nodeproof.records.table import Column, FleetTable, Floats, Indices, Marks
 
 _COINCIDING_SHARE = 0.05
 _SPIKY_SHARE = 0.25  # more nodes than can be faulty
@@ -30,7 +31,7 @@ class Symptom:
 
 
 def out_of_bounds(losses: Floats, limits: OutlierLimits, block: Block) -> Marks:
-    lone, near = losses > limits.lone, losses > limits.joint
+    lone, near = losses > limits.single, losses > limits.joint
     marks = np.zeros_like(lone)
     suspects = np.flatnonzero((lone | near).any(axis=1))
     if not len(suspects):

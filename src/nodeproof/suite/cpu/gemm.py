@@ -59,7 +59,10 @@ CHECK = Check(
     summary="Matrix products on the CPU, verified exactly",
     run=run,
     settings=Settings,
-    metrics=(Metric("fp64", "GFLOP/s"), Metric("fp32", "GFLOP/s")),
+    metrics=(
+        Metric("fp64", "GFLOP/s", area="host", role="speed"),
+        Metric("fp32", "GFLOP/s", area="host", role="speed"),
+    ),
     scope="host",
     stage=Stage.LOAD,
     order=30,

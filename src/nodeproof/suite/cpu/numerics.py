@@ -22,7 +22,7 @@ CHECK = Check(
     summary="The CPU's real FP32 precision, and common operations forward and backward against FP64",
     run=run,
     settings=Settings,
-    metrics=(Metric("correct", "share"),),
+    metrics=(Metric("correct", "share", area="host", role="share"),),
     scope="host",
     stage=Stage.LOAD,
 )

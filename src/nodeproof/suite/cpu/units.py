@@ -73,7 +73,7 @@ CHECK = Check(
     summary="Known answers on each CPU core: integer, FP32, FP64 and exact matrix products",
     run=run,
     settings=Settings,
-    metrics=(Metric("cores_covered", "share"),),
+    metrics=(Metric("cores_covered", "share", area="host", role="share"),),
     scope="host",
     stage=Stage.LOAD,
     order=90,

@@ -17,9 +17,9 @@ CHECK = Check(
     run=run,
     settings=PipelineSettings,
     metrics=(
-        *(Metric(name, "images/s") for name in ("loader", "cached", "together")),
-        Metric("stall", "share", "lower"),
-        Metric("workers_needed", "workers", "lower"),
+        *(Metric(name, "images/s", area="workload", role="speed") for name in ("loader", "cached", "together")),
+        Metric("stall", "share", "lower", area="workload", role="share"),
+        Metric("workers_needed", "workers", "lower", area="workload", role="reading"),
     ),
     scope="gpu",
     cpu_fallback=True,

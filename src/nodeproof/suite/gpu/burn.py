@@ -15,6 +15,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.probes.nvidia.gpu import read_power
 from nodeproof.probes.nvidia.nvml import NvmlError, open_nvml
+from nodeproof.records.facts import FINGERPRINT_SEED, FINGERPRINTS, RATES
 from nodeproof.verify.describe import describe
 
 _MAX_POINTS = 500
@@ -59,9 +60,9 @@ def run(context: Context, settings: Settings) -> None:
     if watts:
         context.measure("power", watts, verified=not faulty, **span)
     context.fact("verified_tera_operations", {name: round(work, 3) for name, work in verified_work.items()})
-    context.fact("fingerprints", fingerprints)
-    context.fact("fingerprint_seed", 0)
-    context.fact("rates", rates[:: 1 + len(rates) // _MAX_POINTS])
+    context.fact(FINGERPRINTS, fingerprints)
+    context.fact(FINGERPRINT_SEED, 0)
+    context.fact(RATES, rates[:: 1 + len(rates) // _MAX_POINTS])
 
 
 @contextlib.contextmanager
@@ -87,7 +88,12 @@ CHECK = Check(
     summary="Sustained products in every precision and load steps, each element verified at a tolerance of zero",
     run=run,
     settings=Settings,
-    metrics=(Metric("bf16", "TFLOP/s"), Metric("fp16", "TFLOP/s"), Metric("fp32", "TFLOP/s"), Metric("power", "W")),
+    metrics=(
+        Metric("bf16", "TFLOP/s", area="compute", role="speed", reference="sustained-bf16"),
+        Metric("fp16", "TFLOP/s", area="compute", role="speed", reference="sustained-fp16"),
+        Metric("fp32", "TFLOP/s", area="compute", role="speed", reference="sustained-fp32"),
+        Metric("power", "W", area="power", role="reading", reference="power-limit"),
+    ),
     scope="gpu",
     stage=Stage.LOAD,
     order=10,

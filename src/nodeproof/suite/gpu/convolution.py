@@ -41,7 +41,7 @@ CHECK = Check(
     summary="Mean time of convolutions and their gradients, of chosen shapes and with chosen cuDNN algorithms",
     run=run,
     settings=Settings,
-    metrics=(Metric("time", "us", "lower"),),
+    metrics=(Metric("time", "us", "lower", area="kernels", role="latency"),),
     scope="gpu",
     order=71,
     level=None,

@@ -74,7 +74,10 @@ CHECK = Check(
     summary="Copies along chosen routes between the host and GPUs, alone or together, by copy engines or by kernels",
     run=run,
     settings=Settings,
-    metrics=(Metric("bandwidth", "GB/s"), Metric("latency", "ns", "lower")),
+    metrics=(
+        Metric("bandwidth", "GB/s", area="host-link", role="speed"),
+        Metric("latency", "ns", "lower", area="launch", role="latency"),
+    ),
     scope="node",
     min_gpus=1,
     stage=Stage.TOGETHER,

@@ -58,7 +58,10 @@ CHECK = Check(
     summary="Matrix products in every precision, in short bursts on normally distributed inputs",
     run=run,
     settings=Settings,
-    metrics=tuple(Metric(name, "TOP/s" if name == "int8" else "TFLOP/s") for name in _ALL),
+    metrics=tuple(
+        Metric(name, "TOP/s" if name == "int8" else "TFLOP/s", area="compute", role="speed", reference=f"gemm-{name}")
+        for name in _ALL
+    ),
     scope="gpu",
     order=10,
     presets={"standard": {"seconds": 7}},

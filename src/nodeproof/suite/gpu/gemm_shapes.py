@@ -58,7 +58,10 @@ CHECK = Check(
     summary="Matrix products of chosen shapes and types, straight from cuBLASLt or cuBLAS; `time` is a mean",
     run=run,
     settings=Settings,
-    metrics=(Metric("rate", "TFLOP/s"), Metric("time", "us", "lower")),
+    metrics=(
+        Metric("rate", "TFLOP/s", area="kernels", role="speed"),
+        Metric("time", "us", "lower", area="kernels", role="latency"),
+    ),
     scope="gpu",
     order=70,
     level=None,

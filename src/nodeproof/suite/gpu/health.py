@@ -7,6 +7,7 @@ from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.errors import CannotTest
 from nodeproof.probes.nvidia.gpu import read_health
 from nodeproof.probes.nvidia.nvml import NvmlError, open_nvml
+from nodeproof.records.facts import HEALTH_AFTER
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ def run(context: Context, settings: Settings) -> None:
         health = read_health(open_nvml(), context.gpu.index)
     except NvmlError as error:
         raise CannotTest(f"NVML no longer answers: {error}") from error
-    context.fact("after", health)
+    context.fact(HEALTH_AFTER, health)
     for metric in CHECK.metrics:
         if (value := getattr(health, metric.name)) is not None:
             context.measure(metric.name, [value], verified=True)
@@ -32,12 +33,12 @@ CHECK: Check[Settings] = Check(
     run=run,
     settings=Settings,
     metrics=(
-        Metric("ecc_corrected", "count", "lower"),
-        Metric("ecc_uncorrected", "count", "lower"),
-        Metric("remapped_corrected", "count", "lower"),
-        Metric("remapped_uncorrected", "count", "lower"),
-        Metric("retired_pages", "count", "lower"),
-        Metric("nvlinks_up", "links"),
+        Metric("ecc_corrected", "count", "lower", area="health", role="counter"),
+        Metric("ecc_uncorrected", "count", "lower", area="health", role="counter"),
+        Metric("remapped_corrected", "count", "lower", area="health", role="counter"),
+        Metric("remapped_uncorrected", "count", "lower", area="health", role="counter"),
+        Metric("retired_pages", "count", "lower", area="health", role="counter"),
+        Metric("nvlinks_up", "links", area="health", role="reading"),
     ),
     scope="gpu",
     stage=Stage.AFTER,

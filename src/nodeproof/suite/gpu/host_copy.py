@@ -50,7 +50,10 @@ CHECK = Check(
     summary="Copies to and from pinned memory on the GPU's own NUMA node",
     run=run,
     settings=Settings,
-    metrics=(Metric("h2d", "GB/s"), Metric("d2h", "GB/s")),
+    metrics=(
+        Metric("h2d", "GB/s", area="host-link", role="speed", reference="pcie"),
+        Metric("d2h", "GB/s", area="host-link", role="speed", reference="pcie"),
+    ),
     scope="gpu",
     order=40,
     uses_host_link=True,

@@ -63,7 +63,10 @@ CHECK = Check(
     summary="Time for a tiny kernel: one of many in a queue, and launched and waited for alone",
     run=run,
     settings=Settings,
-    metrics=(Metric("queued", "us", "lower"), Metric("round_trip", "us", "lower")),
+    metrics=(
+        Metric("queued", "us", "lower", area="launch", role="latency"),
+        Metric("round_trip", "us", "lower", area="launch", role="latency"),
+    ),
     scope="gpu",
     order=45,
     uses_host=True,

@@ -63,7 +63,10 @@ CHECK = Check(
     summary="Mean time of one empty kernel, launched and waited for alone: between two events, and by the host's clock",
     run=run,
     settings=Settings,
-    metrics=(Metric("events", "us", "lower"), Metric("wall", "us", "lower")),
+    metrics=(
+        Metric("events", "us", "lower", area="launch", role="latency"),
+        Metric("wall", "us", "lower", area="launch", role="latency"),
+    ),
     scope="gpu",
     order=73,
     level=None,

@@ -57,7 +57,10 @@ CHECK = Check(
     summary="Copy and triad in device memory, counting bytes read and written",
     run=run,
     settings=Settings,
-    metrics=(Metric("copy", "GB/s"), Metric("triad", "GB/s")),
+    metrics=(
+        Metric("copy", "GB/s", area="memory", role="speed", reference="memory-copy"),
+        Metric("triad", "GB/s", area="memory", role="speed", reference="memory-triad"),
+    ),
     scope="gpu",
     order=20,
     presets={"standard": {"seconds": 3}},

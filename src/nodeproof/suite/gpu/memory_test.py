@@ -53,7 +53,7 @@ CHECK = Check(
     summary="Address and random patterns, and their inverses, over nearly all device memory",
     run=run,
     settings=Settings,
-    metrics=(Metric("covered", "share"),),
+    metrics=(Metric("covered", "share", area="memory", role="share", reference="memory-covered"),),
     scope="gpu",
     order=30,
     presets={"standard": {"seconds": 20}},

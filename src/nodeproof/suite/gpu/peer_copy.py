@@ -46,7 +46,7 @@ CHECK = Check(
     summary="Copies between every pair of GPUs, in both directions",
     run=run,
     settings=Settings,
-    metrics=(Metric("bandwidth", "GB/s"),),
+    metrics=(Metric("bandwidth", "GB/s", area="peer-link", role="speed", reference="nvlink-copy"),),
     scope="node",
     min_gpus=2,
     stage=Stage.TOGETHER,

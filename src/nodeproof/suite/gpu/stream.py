@@ -67,7 +67,7 @@ CHECK = Check(
     summary="STREAM's copy, scale, add and triad on doubles in device memory, at chosen block sizes",
     run=run,
     settings=Settings,
-    metrics=tuple(Metric(name, "GB/s") for name in _ARRAYS),
+    metrics=tuple(Metric(name, "GB/s", area="memory", role="speed") for name in _ARRAYS),
     scope="gpu",
     order=72,
     level=None,

@@ -10,6 +10,7 @@ from msgspec import Meta
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.numerics.exact import draw_factors
+from nodeproof.records.facts import SLOWEST_SMS
 from nodeproof.verify.describe import describe
 
 _MIN_ROUNDS = 3
@@ -55,7 +56,7 @@ def run(context: Context, settings: Settings) -> None:
         ratio = fastest[unit][sm] / max(1, statistics.median(fastest[unit].values()))
         context.measure("slowest_sm", [ratio], part=unit, verified=not faulty, **span)
     context.fact("sms", test.sms)
-    context.fact("slowest_sms", slowest)
+    context.fact(SLOWEST_SMS, slowest)
 
 
 CHECK = Check(
@@ -63,7 +64,10 @@ CHECK = Check(
     summary="Known answers on every SM: integer, float, special and tensor units, shared memory, shuffles, atomics",
     run=run,
     settings=Settings,
-    metrics=(Metric("sms_covered", "share"), Metric("slowest_sm", "x median", "lower")),
+    metrics=(
+        Metric("sms_covered", "share", area="compute", role="share", reference="sms-covered"),
+        Metric("slowest_sm", "x median", "lower", area="compute", role="reading", reference="sm-balance"),
+    ),
     scope="gpu",
     stage=Stage.LOAD,
     order=20,

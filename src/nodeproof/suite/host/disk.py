@@ -50,9 +50,9 @@ def run(context: Context, settings: Settings) -> None:
     except OSError as error:
         if error.errno != errno.EIO:
             raise CannotTest(f"no scratch file can be used in {folder}: {error.strerror}") from error
-        context.finding(
+        context.observe(
+            "fault",
             "disk-error",
-            "fail",
             f"The disk under {folder} gave an I/O error.",
             "Read the kernel log, and replace the disk.",
         )
@@ -122,8 +122,8 @@ class _ScratchFile:
                 reads.verified = writes.verified = False
                 byte = offset + 8 * wrong[0]
                 message = f"The disk under {self.folder} returned other data than was written, at byte {byte}."
-                self.context.finding(
-                    "disk-corrupted", "fail", message, "Keep data off this disk, and check it and the host's memory."
+                self.context.observe(
+                    "fault", "disk-corrupted", message, "Keep data off this disk, and check it and the host's memory."
                 )
                 break
         reads.end = time.monotonic()
@@ -138,10 +138,10 @@ CHECK = Check(
     run=run,
     settings=Settings,
     metrics=(
-        Metric("write", "GB/s"),
-        Metric("read", "GB/s"),
-        Metric("random_write", "IOPS"),
-        Metric("random_read", "IOPS"),
+        Metric("write", "GB/s", area="disk", role="speed"),
+        Metric("read", "GB/s", area="disk", role="speed"),
+        Metric("random_write", "IOPS", area="disk", role="speed"),
+        Metric("random_read", "IOPS", area="disk", role="speed"),
     ),
     scope="host",
     stage=Stage.LOAD,

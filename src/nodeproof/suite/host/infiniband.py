@@ -6,6 +6,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.errors import NotApplicable
 from nodeproof.probes.infiniband import read_ports
+from nodeproof.records.facts import PORTS
 
 
 @dataclass(frozen=True)
@@ -17,15 +18,15 @@ def run(context: Context, settings: Settings) -> None:
     ports = read_ports()
     if not ports:
         raise NotApplicable("no adapter")
-    context.fact("ports", ports)
+    context.fact(PORTS, ports)
     active = [port for port in ports if port.state == "ACTIVE"]
     context.measure("active_ports", [len(active)], verified=True)
     for port in active:
         if port.rate_gbps is not None:
             context.measure("rate", [port.rate_gbps], verified=True, part=port.name)
     if unreadable := [port.name for port in ports if port.state is None]:
-        context.finding(
-            "not-seen", "warn", f"The state of {', '.join(unreadable)} cannot be read.", "Check the adapter's driver."
+        context.observe(
+            "note", "not-seen", f"The state of {', '.join(unreadable)} cannot be read.", "Check the adapter's driver."
         )
 
 
@@ -34,7 +35,10 @@ CHECK = Check(
     summary="State, rate and error counters of InfiniBand and RoCE ports",
     run=run,
     settings=Settings,
-    metrics=(Metric("active_ports", "ports"), Metric("rate", "Gb/s")),
+    metrics=(
+        Metric("active_ports", "ports", area="adapter", role="reading"),
+        Metric("rate", "Gb/s", area="adapter", role="speed"),
+    ),
     scope="host",
     stage=Stage.AFTER,
     needs_torch=False,

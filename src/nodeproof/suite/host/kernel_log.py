@@ -11,6 +11,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Stage
 from nodeproof.ingest import kernel_log
 from nodeproof.probes import kmsg
+from nodeproof.records.facts import KERNEL_EVENTS
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ def run(context: Context, settings: Settings) -> None:
         log = kernel_log.parse(lines, now=time.monotonic(), live_after=began)
     else:
         message = "The kernel log cannot be read by this user, so Xid and machine-check errors were not seen."
-        context.finding("not-seen", "warn", message, "Run `sudo dmesg | nodeproof triage -`, or join the group adm.")
+        context.observe("note", "not-seen", message, "Run `sudo dmesg | nodeproof triage -`, or join the group adm.")
         return
     context.fact("lines", log.lines)
-    context.fact("events", log.events)
+    context.fact(KERNEL_EVENTS, log.events)
 
 
 CHECK = Check(

@@ -109,7 +109,10 @@ CHECK = Check(
     summary="Copy bandwidth and load latency of the host's memory, on each NUMA node",
     run=run,
     settings=Settings,
-    metrics=(Metric("copy", "GB/s"), Metric("latency", "ns", "lower")),
+    metrics=(
+        Metric("copy", "GB/s", area="host", role="speed"),
+        Metric("latency", "ns", "lower", area="host", role="latency"),
+    ),
     scope="host",
     stage=Stage.LOAD,
     order=10,

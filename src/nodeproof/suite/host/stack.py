@@ -35,9 +35,9 @@ def run(context: Context, settings: Settings) -> None:
             # Bare `pip` may belong to another Python than the one that runs the checks.
             fix = found.fix.replace("pip ", f"{shlex.quote(sys.executable)} -m pip ")
             action = fix or "Build torch from source for this GPU, or use a newer GPU."
-            context.finding(found.cause, "warn", found.message, action, untested=True)
+            context.observe("not-run", found.cause, found.message, action)
         elif found.verdict == "unknown":
-            context.finding("stack-unknown", "info", found.message)
+            context.observe("note", "stack-unknown", found.message)
 
 
 CHECK = Check(

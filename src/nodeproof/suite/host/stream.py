@@ -85,7 +85,10 @@ CHECK = Check(
     summary="STREAM's kernels in the host's memory, from chosen cores to chosen NUMA nodes",
     run=run,
     settings=Settings,
-    metrics=(*(Metric(name, "GB/s") for name in _ARRAYS), Metric("latency", "ns", "lower")),
+    metrics=(
+        *(Metric(name, "GB/s", area="host", role="speed") for name in _ARRAYS),
+        Metric("latency", "ns", "lower", area="host", role="latency"),
+    ),
     scope="host",
     stage=Stage.LOAD,
     order=70,

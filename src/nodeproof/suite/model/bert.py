@@ -10,6 +10,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
 from nodeproof.checks.timer import Timing, sample
 from nodeproof.errors import CannotTest, InputError
+from nodeproof.records.facts import FINGERPRINTS
 from nodeproof.workloads.bert.recipe import LEARNING_RATES, Recipe
 from nodeproof.workloads.bert.shape import PACK_SEQUENCES, PACK_TOKENS, SIZES, Precision, Size
 
@@ -78,7 +79,7 @@ def _run(context: Context, settings: Settings) -> None:
         context.wrong_answer(f"trained BERT wrongly: {fault}")
         return
     first = steps[0]
-    context.fact("fingerprints", {work: digests.pop()})
+    context.fact(FINGERPRINTS, {work: digests.pop()})
     context.fact("loss", [round(first.loss, 3), round(steps[-1].loss, 3)])
     context.measure_rate("throughput", first.tokens / _MEAN_LENGTH, timing)
     context.measure_rate("compute", first.operations(shape) / 1e12, timing)
@@ -114,7 +115,10 @@ CHECK = Check(
     summary="BERT pre-training steps, with gradients compared with the CPU's and a loss that must fall",
     run=run,
     settings=Settings,
-    metrics=(Metric("throughput", "sequences/s"), Metric("compute", "TFLOP/s")),
+    metrics=(
+        Metric("throughput", "sequences/s", area="workload", role="speed"),
+        Metric("compute", "TFLOP/s", area="workload", role="speed"),
+    ),
     scope="gpu",
     cpu_fallback=True,
     order=75,

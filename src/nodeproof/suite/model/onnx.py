@@ -35,7 +35,7 @@ def run(context: Context, settings: Settings) -> None:
     if context.gpus and providers == ["CPU"] and not settings.providers:
         message = f"model.onnx ran on the CPU: ONNX Runtime has no provider that starts on GPU {context.gpu_index}."
         action = "Replace the package onnxruntime with an onnxruntime-gpu that suits this CUDA and cuDNN."
-        context.finding("no-gpu-provider", "warn", message, action, untested=True)
+        context.observe("not-run", "no-gpu-provider", message, action)
     elif len(providers) > 1 and not settings.providers:
         providers.remove("CPU")  # it would say nothing of the GPU
     suite = Suite(context, settings)

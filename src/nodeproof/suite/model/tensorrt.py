@@ -78,7 +78,13 @@ CHECK = Check(
     summary="Forward passes in TensorRT through trtexec, with the output compared with torch's",
     run=run,
     settings=Settings,
-    metrics=(Metric("throughput", "samples/s"), *(Metric(name, "ms", "lower") for name in _TIMES)),
+    metrics=(
+        Metric("throughput", "samples/s", area="workload", role="speed"),
+        *(
+            Metric(name, "ms", "lower", area="workload", role="reading" if name.endswith("p99") else "latency")
+            for name in _TIMES
+        ),
+    ),
     scope="gpu",
     libraries=Settings.libraries,
     deadline=lambda settings: settings.deadline(preparation=1200),  # building an engine takes minutes

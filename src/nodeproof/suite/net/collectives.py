@@ -26,15 +26,21 @@ CHECK = Check(
             metric
             for name in COLLECTIVES
             for metric in (
-                Metric(f"{name}_time", "us", "lower"),
-                Metric(f"{name}_algbw", "GB/s"),
-                Metric(f"{name}_busbw", "GB/s"),
+                Metric(f"{name}_time", "us", "lower", area="collective", role="latency"),
+                Metric(f"{name}_algbw", "GB/s", area="collective", role="speed"),
+                Metric(
+                    f"{name}_busbw",
+                    "GB/s",
+                    area="collective",
+                    role="speed",
+                    reference="nvlink-all-reduce" if name == "all_reduce" else None,
+                ),
             )
         ),
-        Metric("overlap_time", "us", "lower"),
-        Metric("overlap_hidden", "share"),
-        Metric("matmul_all_reduce", "TFLOP/s"),
-        Metric("matmul_all_gather", "TFLOP/s"),
+        Metric("overlap_time", "us", "lower", area="collective", role="latency"),
+        Metric("overlap_hidden", "share", area="collective", role="share"),
+        Metric("matmul_all_reduce", "TFLOP/s", area="collective", role="speed"),
+        Metric("matmul_all_gather", "TFLOP/s", area="collective", role="speed"),
     ),
     scope="node",
     min_gpus=2,

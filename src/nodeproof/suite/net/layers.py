@@ -17,7 +17,7 @@ CHECK = Check(
     summary="Mean time of a step of inference across GPUs, whose layers each compute, communicate and activate",
     run=run,
     settings=LayerSettings,
-    metrics=(Metric("step_time", "ms", "lower"),),
+    metrics=(Metric("step_time", "ms", "lower", area="network", role="latency"),),
     scope="node",
     min_gpus=2,
     cpu_fallback=True,

@@ -17,7 +17,7 @@ CHECK = Check(
     summary="Mean time of a step in which many small kernels run beside all-reduces",
     run=run,
     settings=OverlapSettings,
-    metrics=(Metric("step_time", "ms", "lower"),),
+    metrics=(Metric("step_time", "ms", "lower", area="network", role="latency"),),
     scope="node",
     min_gpus=2,
     cpu_fallback=True,

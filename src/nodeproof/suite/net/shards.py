@@ -17,7 +17,7 @@ CHECK = Check(
     summary="Mean time of a TF32 product of constant matrices that is split among the GPUs and then joined",
     run=run,
     settings=ShardSettings,
-    metrics=(Metric("step_time", "ms", "lower"),),
+    metrics=(Metric("step_time", "ms", "lower", area="network", role="latency"),),
     scope="node",
     min_gpus=2,
     cpu_fallback=True,

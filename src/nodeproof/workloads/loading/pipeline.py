@@ -72,7 +72,7 @@ def _choose_workers(context: Context, settings: PipelineSettings, training: Trai
     outcome = f"used {allowed}" if allowed else "was not run"
     message = f"data.pipeline {outcome}: /dev/shm or the host's memory has no room for the batches of {wanted} workers."
     action = "Enlarge /dev/shm (docker run --shm-size=16g), or lower `workers` or `batch_size`."
-    context.finding("not-seen", "warn", message, action, untested=settings.is_users_own and not allowed)
+    context.observe("not-run" if settings.is_users_own and not allowed else "note", "not-seen", message, action)
     return allowed
 
 
@@ -87,7 +87,7 @@ def _report_corrupt(context: Context, settings: PipelineSettings, source: Source
         listed = "; ".join(f"{path} ({why})" for path, why in named[:_NAMED]) + ("; ..." * (len(named) > _NAMED))
         message = f"Corrupt images: {len(named):,} of the {checked:,} that were checked: {listed}."
         action = "Replace or remove them. The saved run lists them under `corrupt`."
-        context.finding("corrupt-images", "warn", message, action, count=len(named))
+        context.observe("note", "corrupt-images", message, action, count=len(named))
 
 
 def _report_stall(context: Context, settings: PipelineSettings, rates: Rates, workers: int, cpus: int) -> None:
@@ -101,7 +101,6 @@ def _report_stall(context: Context, settings: PipelineSettings, rates: Rates, wo
         f"worker{'s' * (workers > 1)}."
     )
     action = advice(rates, workers, cpus, settings.loader)
-    if settings.is_users_own:
-        context.finding("input-stall", "warn", message, action)
-    else:  # few CPUs for each GPU is how the node was built, not a fault
-        context.finding("input-stall", "info", f"{message} {action}", action)
+    if not settings.is_users_own:  # the terminal shows no action for a mere remark
+        message += f" {action}"
+    context.observe("note", "input-stall", message, action, asked_for=settings.is_users_own)

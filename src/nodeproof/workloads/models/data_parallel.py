@@ -1,8 +1,5 @@
 """One rank of model.data-parallel."""
 
-from dataclasses import replace
-from typing import Any
-
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
@@ -30,17 +27,12 @@ class _SharedTraining(Training):
 
 def train(context: Context, rank: Rank, settings: TrainSettings) -> None:
     prepare(context, settings)
-    group, obstacles = join(context, rank), []
-
-    def emit(kind: str, content: Any) -> None:
-        if kind == "finding" and content.untested and group.size > 1:
-            obstacles.append(content)
-        group.context.emit(kind, content)
-
-    own = replace(context, emit=emit)
+    group = join(context, rank)
+    own = group.context
     own.devices = [group.device]
     suite = Suite(own, settings)
     for job in jobs(own, settings, group.device):
         suite.run(job, lambda sized: _SharedTraining(sized, settings), bytes_per_parameter(job, settings))
-        if obstacles:  # the other ranks may be waiting for this one
-            raise CannotTest(obstacles[0].message)
+        not_run = [seen for seen in own.observations if seen.kind == "not-run"]
+        if not_run and group.size > 1:  # the other ranks may be waiting for this one
+            raise CannotTest(not_run[0].message)

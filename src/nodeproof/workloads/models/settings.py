@@ -12,12 +12,12 @@ Precision = Literal["fp64", "fp32", "tf32", "bf16", "fp16"]
 PRECISIONS = Meta(min_length=1, description="Each model runs in each of these")
 EXPORT_BATCH = 32  # the usual one on a GPU, for a model that leaves torch
 TIMES = (
-    Metric("throughput", "samples/s"),
-    Metric("step_time", "ms", "lower"),
-    Metric("step_time_p90", "ms", "lower"),
-    Metric("step_time_p99", "ms", "lower"),
+    Metric("throughput", "samples/s", area="workload", role="speed"),
+    Metric("step_time", "ms", "lower", area="workload", role="latency"),
+    Metric("step_time_p90", "ms", "lower", area="workload", role="reading"),
+    Metric("step_time_p99", "ms", "lower", area="workload", role="reading"),
 )
-MEMORY = Metric("memory", "GiB", "lower")
+MEMORY = Metric("memory", "GiB", "lower", area="workload", role="reading")
 
 
 def _size(most: int, description: str) -> Meta:

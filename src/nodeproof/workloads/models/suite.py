@@ -14,6 +14,7 @@ from nodeproof.device.device import Device
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.probes.host import available_memory, usable_cpus
+from nodeproof.records.facts import FINGERPRINTS
 from nodeproof.support.files import GIB
 from nodeproof.verify.matmul import ignore_overrides
 from nodeproof.workloads.models import fingerprint, memory
@@ -68,7 +69,7 @@ def first_line(error: BaseException) -> str:
 
 def not_run(context: Context, code: str, label: str, what: str, action: str) -> None:
     where = "the CPU" if context.gpu_index is None else f"GPU {context.gpu_index}"
-    context.finding(code, "warn", f"{context.check.name}: {label} on {where} {what}.", action, untested=True)
+    context.observe("not-run", code, f"{context.check.name}: {label} on {where} {what}.", action)
 
 
 @contextmanager
@@ -168,7 +169,7 @@ class Suite:
             context.wrong_answer(f"gave different bits in two deterministic runs of {part}", code="not-repeatable")
         elif digests:
             self._fingerprints[fingerprint.name_of(job)] = digests[0]
-            context.fact("fingerprints", self._fingerprints)
+            context.fact(FINGERPRINTS, self._fingerprints)
         times = report_times(context, part, timed.timing, job.batch_size)
         if in_torch:
             context.measure_timed("memory", [memory.peak_gibibytes(job.device)], timed.timing, part=part)

@@ -1,0 +1,20 @@
+"""How grave is what a check saw?"""
+
+from nodeproof.records.results import Finding, Observation, Severity
+
+_WORTH_A_WARNING = ("not-seen", "corrupt-images")
+
+
+def finding_of(seen: Observation) -> Finding:
+    if seen.kind == "not-run":
+        return Finding.not_tested(seen.code, seen.message, seen.action, gpu=seen.gpu, check=seen.check)
+    return Finding(
+        seen.code, _severity(seen), seen.message, seen.action, gpu=seen.gpu, check=seen.check, count=seen.count
+    )
+
+
+def _severity(seen: Observation) -> Severity:
+    if seen.kind == "fault":
+        return "fail"
+    # A stall under our default pipeline shows how the node was built. One under the user's own costs them time.
+    return "warn" if seen.asked_for or seen.code in _WORTH_A_WARNING else "info"

@@ -1,0 +1,39 @@
+"""The facts that the judge and the reports read. A check may also save others, under any name."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from nodeproof.records.health import GpuHealth, InfinibandPort
+from nodeproof.records.kernel_log import KernelEvent
+from nodeproof.records.results import Result
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Fact(Generic[Value]):
+    name: str  # its key in a result's `facts`
+    type: Any
+
+    def of(self, result: Result) -> Value | None:
+        """None if the result has no such fact, or has something else under that name, as a plug-in's may."""
+        if self.name not in result.facts:
+            return None
+        try:
+            value: Value = msgspec.convert(result.facts[self.name], self.type, from_attributes=True)
+        except msgspec.ValidationError:
+            return None
+        return value
+
+
+HEALTH_AFTER = Fact[GpuHealth]("after", GpuHealth)
+PORTS = Fact[list[InfinibandPort]]("ports", list[InfinibandPort])
+KERNEL_EVENTS = Fact[list[KernelEvent]]("events", list[KernelEvent])
+# By the work that was done: a digest of its result's bits. The first word of the key is the one to show.
+FINGERPRINTS = Fact[dict[str, str]]("fingerprints", dict[str, str])
+FINGERPRINT_SEED = Fact[int]("fingerprint_seed", int)  # where it is not the run's
+SLOWEST_SMS = Fact[dict[str, int]]("slowest_sms", dict[str, int])  # by functional unit
+RATES = Fact[list[tuple[float, float]]]("rates", list[tuple[float, float]])  # seconds into the run, and TFLOP/s
+INJECTED = Fact[str]("injected", str)  # the fault that this result was given on purpose

@@ -1,0 +1,10 @@
+"""Bring a run that an earlier release saved up to date, while it is still plain data. Nothing in it is lost."""
+
+from typing import Any
+
+from nodeproof.records.migrations.metrics import declare_metrics
+
+
+def migrate_run(document: dict[str, Any]) -> None:
+    """Changes `document` in place. What is malformed is left for the conversion to report."""
+    declare_metrics(document)

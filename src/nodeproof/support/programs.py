@@ -1,0 +1,61 @@
+"""Run another program to its end, and say why it failed."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_TAIL_LINES = 2
+_TAIL_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class ProgramResult:
+    stdout: str = ""
+    stderr: str = ""
+    status: int | None = None  # None if it could not be started, or ran out of time
+    failure: str = ""  # a sentence without its full stop; empty if the status is 0
+
+
+def run_program(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    timeout: float | None = None,
+    folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+    merge_output: bool = False,
+) -> ProgramResult:
+    """It gets no input, and `variables` on top of our environment. With `merge_output`, all it prints is `stdout`."""
+    name = Path(command[0]).name
+    try:
+        process = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge_output else subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            cwd=folder,
+            env={**os.environ, **(variables or {})},
+            timeout=timeout,
+            check=False,
+        )
+    except OSError as error:
+        return ProgramResult(failure=f"{name} cannot be started: {error.strerror}")
+    except subprocess.TimeoutExpired:
+        return ProgramResult(failure=f"{name} did not finish within {timeout:g} s")
+    stderr = process.stderr or ""
+    failure = ""
+    if process.returncode:
+        reason = error_tail(stderr) or error_tail(process.stdout) or "no output"
+        failure = f"{name} ended with status {process.returncode}: {reason}"
+    return ProgramResult(process.stdout, stderr, process.returncode, failure)
+
+
+def error_tail(output: str) -> str:
+    """The lines of a program's output that best say why it failed: its first errors, or else its end."""
+    lines = [line.strip().rstrip(".") for line in output.splitlines() if line.strip("-* \t")]
+    errors = [line for line in lines if line.lower().startswith("error")]
+    chosen = errors[:_TAIL_LINES] or lines[-_TAIL_LINES:]
+    return "; ".join(chosen)[:_TAIL_CHARACTERS]
