@@ -3,6 +3,8 @@ from pathlib import Path
 
 from nodeproof.cli import check_options as flags
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.cli.signals import cancelled_by_signals
+from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
 from nodeproof.records.baseline import load_baseline
 from nodeproof.report.terminal.console import open_console
@@ -30,7 +32,7 @@ def command(
     )
     learnt = load_baseline(baseline) if baseline else None
     folder = out or _default_folder()
-    with flags.cancelled_by_signals() as cancel, Progress() as shown:
+    with cancelled_by_signals() as cancel, Progress() as shown:
         observer = Observer(shown.planned, shown.progress, shown.finished)
         run = run_node(options, folder, observer=observer, cancel=cancel, baseline=learnt)
     if as_json:
@@ -42,7 +44,7 @@ def command(
 
 def _default_folder() -> Path | None:
     try:
-        return flags.default_folder()
+        return default_folder()
     except InputError as error:  # a read-only container still deserves its verdict
         print(f"nodeproof: this run is not saved, as {error}", file=sys.stderr)
         return None

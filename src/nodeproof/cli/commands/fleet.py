@@ -11,6 +11,8 @@ import typer
 from nodeproof.cli import check_options as flags
 from nodeproof.cli.fleet_input import AllFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.cli.signals import cancelled_by_signals
+from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
 from nodeproof.fleet.agent.connections import Reach
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
@@ -107,7 +109,7 @@ def command(
     plan = _resumed(store, wanted) if resume else _begun(store, wanted)
     with _launcher(hosts, ssh_config, sge, ray, slurm_args) as launcher:
         plan.nodes = list(dict.fromkeys([*plan.nodes, *launcher.nodes]))
-        with flags.cancelled_by_signals() as cancel, FleetProgress() as shown:
+        with cancelled_by_signals() as cancel, FleetProgress() as shown:
             observer = FleetObserver(shown.stage, shown.working, shown.finished)
             assessment = run_fleet(
                 launcher, plan, store, reach=reach, baseline=learnt, observer=observer, cancel=cancel
@@ -139,7 +141,7 @@ def _launcher(
 
 
 def _default_folder(resume: bool) -> Path:
-    fleets = flags.default_folder().with_name("fleets")
+    fleets = default_folder().with_name("fleets")
     if not resume:
         return fleets / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"[:-3]
     if (latest := max(fleets.glob("*/fleet.json"), default=None)) is None:

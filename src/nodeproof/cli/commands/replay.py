@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.cli.check_options import DeviceFlag, cancelled_by_signals
+from nodeproof.cli.check_options import DeviceFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.errors import InputError
 from nodeproof.records.evidence import load_evidence
 from nodeproof.report.terminal.console import open_console, print_verdict

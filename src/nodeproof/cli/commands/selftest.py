@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from nodeproof.cli.check_options import DeviceFlag, cancelled_by_signals
+from nodeproof.cli.check_options import DeviceFlag
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.records.selftest import SelfTest
 from nodeproof.report.terminal.console import open_console, print_table, print_verdict
 from nodeproof.runner.selftest import run_selftest

@@ -8,8 +8,9 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from nodeproof.cli.check_options import cancelled_by_signals, default_folder
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
+from nodeproof.cli.signals import cancelled_by_signals
+from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import CannotTest, InputError, unknown_name
 from nodeproof.support.extras import install_command, missing
 from nodeproof.support.text import printable
