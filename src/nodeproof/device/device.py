@@ -12,6 +12,7 @@ from torch import device as TorchDevice
 from torch import dtype as DType
 
 from nodeproof.device.clock import Operation, wall_clock
+from nodeproof.device.vendor import is_hardware_error
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.formats import FORMATS, Format
 from nodeproof.support.files import MIB
@@ -29,8 +30,22 @@ class Device:
         return Device(TorchDevice("cpu"))
 
     @property
-    def is_cuda(self) -> bool:
+    def is_gpu(self) -> bool:
         return self.torch.type == "cuda"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.is_gpu
+
+    @property
+    def collective_backend(self) -> str:
+        """The name under which torch.distributed reduces this device's tensors."""
+        return "nccl" if self.is_gpu else "gloo"
+
+    def make_current(self) -> None:
+        """Send here the work that names no device."""
+        if self.is_gpu:
+            torch.cuda.set_device(self.torch)
 
     @property
     def capability(self) -> tuple[int, int] | None:
@@ -78,19 +93,32 @@ class Device:
             return float(start.elapsed_time(end)) / 1000
 
 
-def open_cuda(ordinal: int) -> Device:
-    """Prove that torch can run a kernel there, or say why it cannot."""
+def gpu_count() -> int:
+    """How many GPUs torch can see. Asking opens none, so the process may still fork."""
+    return torch.cuda.device_count()
+
+
+def open_gpu(ordinal: int, *, make_current: bool = False) -> Device:
+    """Prove that torch can run a kernel there, or say why it cannot.
+
+    A rank passes `make_current`, so that it never touches the first GPU, which is another rank's.
+    """
     if torch.version.cuda is None:
         raise CannotTest(f"torch {torch.__version__} is a build without CUDA", "torch-unusable")
     device = TorchDevice("cuda", ordinal)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
+            if make_current:
+                Device(device).make_current()
             torch.ones(1, device=device).item()
         except (RuntimeError, AssertionError) as error:
             reason = str(error).strip().partition("\n")[0]
-            if "uncorrectable" in reason:
+            if is_hardware_error(reason):
                 raise
             cause = "gpu-busy" if "busy or unavailable" in reason or "out of memory" in reason else "torch-unusable"
             raise CannotTest(f"torch {torch.__version__} cannot use it: {reason}", cause) from error
     return Device(device)
+
+
+open_cuda = open_gpu

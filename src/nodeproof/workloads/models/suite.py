@@ -11,6 +11,7 @@ import torch
 
 from nodeproof.checks.context import Context
 from nodeproof.device.device import Device
+from nodeproof.device.vendor import is_device_error
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.probes.host import available_memory, usable_cpus
@@ -24,8 +25,6 @@ from nodeproof.workloads.models.table import MODELS
 from nodeproof.workloads.models.workload import Workload, report_times, stepper, time_steps
 
 _CPU_BATCH = 4
-# Errors of the device itself end the check. Any other ends only the model that raised it.
-_DEVICE_ERRORS = ("CUDA error", "CUBLAS_STATUS_EXECUTION", "CUDNN_STATUS_EXECUTION", "uncorrectable")
 
 
 def sharers(context: Context) -> int:
@@ -74,11 +73,11 @@ def not_run(context: Context, code: str, label: str, what: str, action: str) -> 
 
 @contextmanager
 def contained(context: Context, label: str) -> Iterator[None]:
-    """Turn one model's error into a finding, so that the next still runs."""
+    """Turn one model's error into a finding, so that the next still runs. An error of the device ends the check."""
     try:
         yield
     except Exception as error:
-        if any(text in str(error) for text in _DEVICE_ERRORS):
+        if is_device_error(error):
             raise
         traceback.print_exc()
         what = f"was not tested: {first_line(error)}"
