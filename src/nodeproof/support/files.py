@@ -37,6 +37,11 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from error
 
 
+def looks_binary(text: str) -> bool:
+    """Whether what `open_text` decoded, or the head of it, is not text at all."""
+    return "\0" in text
+
+
 def read_text(path: Path, limit: int) -> str:
     """The whole of a text file of at most `limit` characters."""
     with open_text(path) as file:

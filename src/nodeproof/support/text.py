@@ -1,4 +1,9 @@
-"""Text for people: safe to show, with figures and counts in one style."""
+"""Text for people and from people: safe to show, with figures and counts in one style, and clean to parse."""
+
+import re
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_FENCES = re.compile(r"^[ \t]*```.*", re.MULTILINE)
 
 
 def figure(value: float, unit: str = "") -> str:
@@ -19,3 +24,22 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name or a log line cannot steer the terminal or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def clean_pasted(text: str) -> str:
+    """Remove what a terminal, a wiki or a chat adds to copied text. Every line keeps its number."""
+    return without_fences(with_plain_spaces(without_colours(text)))
+
+
+def without_colours(text: str) -> str:
+    return _COLOURS.sub("", text)
+
+
+def with_plain_spaces(text: str) -> str:
+    """Make no-break spaces plain, and drop byte-order marks, which `cat` leaves in the middle of a file."""
+    return text.replace("\xa0", " ").replace("\ufeff", "")
+
+
+def without_fences(text: str) -> str:
+    """Blank the lines that open and close a Markdown code block."""
+    return _FENCES.sub("", text)

@@ -95,7 +95,7 @@ def judge_against(run: Run, baseline: Baseline) -> list[Finding]:
     review = Review(table, group, blocks, bounds)
     for block in blocks:
         review.measure(block)
-    review.symptoms[0] = [symptom for symptom in review.symptoms[0] if symptom.basis == "the baseline"]
+    review.symptoms[0] = [symptom for symptom in review.symptoms[0] if symptom.held_to.basis == "baseline"]
     if blocks:
         review.require_baseline(only_checks_run=True)
     added = [finding for finding in review.findings(0) if finding not in table.nodes[0].findings]

@@ -118,7 +118,7 @@ def _finding(kind: str, part: Part, symptoms: list[Symptom]) -> Finding:
     name = column.family if column.place == subject else column.label
     message = (
         f"{subject} {what}: {name} is {figure(lead.value, column.unit)}, {as_share(lead.loss):.0%} slower than "
-        f"{lead.basis} ({figure(lead.expected, column.unit)})."
+        f"{lead.held_to.name} ({figure(lead.expected, column.unit)})."
     )
     count = sum(symptom.count for symptom in symptoms)
     if count > 1:
@@ -133,4 +133,5 @@ def _finding(kind: str, part: Part, symptoms: list[Symptom]) -> Finding:
         action=action,
         check=column.check,
         count=count,
+        basis=lead.held_to.basis,
     )

@@ -13,7 +13,7 @@ from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.fleet.drift import drifting
 from nodeproof.judge.fleet.limits import FEW_NODES, beside_siblings, limits_of, usual_tail
 from nodeproof.judge.fleet.robust import as_loss, as_share, median
-from nodeproof.judge.fleet.symptoms import Symptom, out_of_bounds, symptoms_of
+from nodeproof.judge.fleet.symptoms import HeldTo, Symptom, out_of_bounds, symptoms_of
 from nodeproof.records.comparison import Change, Comparison, Shift
 from nodeproof.records.diagnosis import NodeDiagnosis
 from nodeproof.records.results import Finding, Severity, by_urgency, verdict_of
@@ -104,7 +104,7 @@ def _speed_changes(
     for block in blocks:
         speeds = block.speeds(new, rows)
         losses = block.speeds(old, rows) - speeds
-        for symptom in symptoms_of(new, rows, block, losses, _worse(losses, block, tail), "before"):
+        for symptom in symptoms_of(new, rows, block, losses, _worse(losses, block, tail), HeldTo("earlier", "before")):
             # With so few nodes the noise is assumed, and a shared host can swing further than that.
             symptom.certain = block.rule.steady or len(rows) >= FEW_NODES or symptom.loss > as_loss(_SURE)
             slower[symptom.row].append(symptom)
@@ -114,7 +114,7 @@ def _speed_changes(
             index = block.columns[position]
             value = float(new.values[row, index])
             was = value * float(np.exp(loss * block.signs[position]))
-            basis = f"{runs - 1} runs ago"
+            basis = HeldTo("earlier", f"{runs - 1} runs ago")
             drifts[row].append(Symptom(row, block.area, part, new.columns[index], value, was, loss, 1, basis, False))
         usual = float(median(losses.reshape(1, -1), 1)[0])
         if abs(usual) > max(_SHOWN_SHIFT, as_loss(block.rule.effect) / 3):

@@ -13,7 +13,7 @@ from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.causes import figure
 from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.robust import as_loss, as_share, median
-from nodeproof.judge.fleet.symptoms import Symptom, symptoms_of
+from nodeproof.judge.fleet.symptoms import HeldTo, Symptom, symptoms_of
 from nodeproof.records.limits import Limits
 from nodeproof.records.results import Finding, Result
 from nodeproof.records.table import Column, FleetTable, Floats, Marks
@@ -72,8 +72,10 @@ def against_datasheet(
     allowed = np.where(typical, as_loss(Limits().slow_fail), 0.0)
     marks = (losses > allowed) & np.array([not table.nodes[row].judged for row in group.rows])[:, None]
     # A floor is set for our own checks, so under another program's workload a miss only warns.
-    yield from symptoms_of(table, group.rows, block, losses, marks & typical, f"a healthy {model}")
-    yield from symptoms_of(table, group.rows, block, losses, marks & ~typical, f"the floor of a {model}", False)
+    yield from symptoms_of(table, group.rows, block, losses, marks & typical, HeldTo("typical", f"a healthy {model}"))
+    yield from symptoms_of(
+        table, group.rows, block, losses, marks & ~typical, HeldTo("floor", f"the floor of a {model}"), False
+    )
 
     usual = median(losses[np.isin(group.rows, group.reference_rows)], 0)
     slow = np.flatnonzero(usual > np.where(typical, as_loss(Limits().slow_warn), 0.0))

@@ -16,7 +16,7 @@ from nodeproof.judge.fleet.datasheet import against_datasheet, typical_speeds
 from nodeproof.judge.fleet.groups import NodeGroup, group_nodes
 from nodeproof.judge.fleet.limits import OutlierLimits, beside_siblings, learn, usual_tail
 from nodeproof.judge.fleet.robust import as_loss, median
-from nodeproof.judge.fleet.symptoms import Symptom, out_of_bounds, symptoms_of
+from nodeproof.judge.fleet.symptoms import BASELINE, PEERS, SIBLINGS, Symptom, out_of_bounds, symptoms_of
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment, Diagnosis, LinkMatrix, NodeDiagnosis
 from nodeproof.records.results import Finding, by_urgency, verdict_of
@@ -121,8 +121,8 @@ class Review:
             least = as_loss(_ALONE_EFFECT) if alike else as_loss(_HALVED) if halved else np.inf
             marks &= saved | ~is_reference[:, None] | (losses > least)
         found = [
-            *symptoms_of(table, rows, block, losses, marks & saved, "the baseline"),
-            *symptoms_of(table, rows, block, losses, marks & ~saved, "its siblings" if alone else "its peers"),
+            *symptoms_of(table, rows, block, losses, marks & saved, BASELINE),
+            *symptoms_of(table, rows, block, losses, marks & ~saved, SIBLINGS if alone else PEERS),
         ]
         known = {(symptom.row, symptom.part) for symptom in found}
         if not saved.all():

@@ -7,11 +7,24 @@ import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block, Part
 from nodeproof.judge.fleet.limits import FEW_NODES, OutlierLimits
-from nodeproof.records.metrics import Area
+from nodeproof.records.metrics import Area, Basis
 from nodeproof.records.table import Column, FleetTable, Floats, Indices, Marks
 
 _COINCIDING_SHARE = 0.05
 _SPIKY_SHARE = 0.25  # more nodes than can be faulty
+
+
+@dataclass(frozen=True, slots=True)
+class HeldTo:
+    """What a result is compared with."""
+
+    basis: Basis
+    name: str  # completes "N% slower than ..."
+
+
+BASELINE = HeldTo("baseline", "the baseline")
+PEERS = HeldTo("peers", "its peers")
+SIBLINGS = HeldTo("siblings", "its siblings")
 
 
 @dataclass(slots=True)
@@ -26,7 +39,7 @@ class Symptom:
     expected: float
     loss: float
     count: int  # of the part's results that are out of bounds
-    basis: str  # completes "N% slower than ..."
+    held_to: HeldTo
     certain: bool = True  # false where the yardstick is too rough to fail a node
 
 
@@ -61,7 +74,7 @@ def _witnesses(block: Block, results: int) -> int:
 
 
 def symptoms_of(
-    table: FleetTable, rows: Indices, block: Block, losses: Floats, marks: Marks, basis: str, certain: bool = True
+    table: FleetTable, rows: Indices, block: Block, losses: Floats, marks: Marks, held_to: HeldTo, certain: bool = True
 ) -> Iterator[Symptom]:
     if not marks.any():
         return
@@ -76,4 +89,4 @@ def symptoms_of(
         expected = values * np.exp(loss * block.signs[worst])
         figures = (rows[slow], columns, values, expected, loss, marked[slow].sum(axis=1))
         for row, index, value, usual, lost, count in zip(*(each.tolist() for each in figures), strict=True):
-            yield Symptom(row, block.area, part, table.columns[index], value, usual, lost, count, basis, certain)
+            yield Symptom(row, block.area, part, table.columns[index], value, usual, lost, count, held_to, certain)
