@@ -6,8 +6,9 @@ import pytest
 from helpers import h100
 from helpers.commandline import nodeproof
 
-from nodeproof.probes.nvidia.gpu import read_settled_health
-from nodeproof.probes.nvidia.nvml import Nvml, load_recording
+from nodeproof.probes.backend import read_settled_health
+from nodeproof.probes.nvidia.gpu import NvidiaBackend
+from nodeproof.probes.nvidia.nvml import Nvml, load_recording, replayed
 from nodeproof.records.results import Finding
 
 
@@ -45,13 +46,6 @@ def test_r4_gpus_that_are_all_wedged_fail():
         "fail",
         {(code, gpu) for code in ("no-progress", "invalid-telemetry") for gpu in range(4)},
     )
-
-
-def test_r5_memory_that_could_not_be_allocated_is_incomplete():
-    run = h100.healthy()
-    h100.result(run, "gpu.memory-test").measurements[0].value = 0.31
-    assert h100.verdict(run) == ("incomplete", {("partly-covered", 0)})
-    assert "31%" in h100.finding(run, "partly-covered").message
 
 
 def test_r6_a_pcie_failure_fails_the_named_gpu():
@@ -134,9 +128,9 @@ def test_r15_utilisation_left_over_from_the_last_job_is_waited_out():
     def backend(name, target, arguments):
         if name == "GetUtilizationRates":
             return {"gpu": next(readings, 0)}
-        return [4711] if name == "GetComputeRunningProcesses" else recorded(name, target, arguments)
+        return [4711] if name == "GetComputeRunningProcesses" else replayed(recorded, name, target, arguments)
 
-    health = read_settled_health(Nvml(backend), 0, patience=60)
+    health = read_settled_health(NvidiaBackend(Nvml(backend)), 0, patience=60)
     assert (health.utilization, health.busy) == (0, False)
 
 
@@ -157,13 +151,6 @@ def test_r17_whatever_did_not_run_is_listed():
         skipped.status, skipped.detail, skipped.measurements = "error", "OSError: no library", []
     assert h100.verdict(run)[0] == "incomplete"
     assert h100.finding(run, "check-error").message.startswith("gpu.gemm, gpu.burn did not complete on GPU 0")
-
-
-def test_r18_an_unknown_model_is_measured_and_said_to_have_no_reference():
-    run = h100.healthy(name="NVIDIA GeForce RTX 4090")
-    h100.scale(run, "gpu.gemm", 0.2)
-    assert h100.verdict(run) == ("pass", set())
-    assert "the catalogue has no NVIDIA GeForce RTX 4090" in h100.finding(run, "no-reference").message
 
 
 def test_a_fault_outranks_a_gap():

@@ -1,11 +1,13 @@
 """Readers of sysfs trees that the tests lay out, and of an edited NVML recording."""
 
 import os
+from functools import partial
 
 import pytest
 from helpers import h100
 
 from nodeproof.probes import host, infiniband, pci
+from nodeproof.probes.nvidia import nvml
 from nodeproof.probes.nvidia.gpu import describe_gpu, read_health
 from nodeproof.probes.nvidia.nvml import Nvml, load_recording
 from nodeproof.processes.pool import Pool
@@ -22,7 +24,7 @@ def lay_out(root, **files):
 def replayed(**edits):
     recording = load_recording(h100.RECORDING)
     recording.answers |= edits
-    return Nvml(recording)
+    return Nvml(partial(nvml.replayed, recording))
 
 
 def test_a_gpu_s_place_on_the_bus(tmp_path):

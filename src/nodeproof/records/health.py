@@ -81,6 +81,21 @@ class Snapshot:
 
 
 @dataclass(kw_only=True, slots=True)
+class TelemetryReading:
+    """One GPU at one moment."""
+
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    power_w: float | None = None
+    temperature_c: int | None = None
+    memory_temperature_c: int | None = None
+    clock_events: int | None = None  # ClockEvent bits
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
+    processes: int | None = None
+
+
+@dataclass(kw_only=True, slots=True)
 class Telemetry:
     """One GPU's readings over a run, as columns of equal length."""
 
@@ -95,6 +110,11 @@ class Telemetry:
     pcie_generation: list[int | None] = field(default_factory=list)
     pcie_width: list[int | None] = field(default_factory=list)
     processes: list[int | None] = field(default_factory=list)
+
+    def add(self, time: float, reading: TelemetryReading) -> None:
+        self.time.append(time)
+        for column in reading.__slots__:
+            getattr(self, column).append(getattr(reading, column))
 
     def append(self, reading: dict[str, float | None]) -> None:
         for column in self.__slots__:

@@ -2,8 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of NVML or of a GPU
+
+
+@dataclass(kw_only=True, slots=True)
+class DriverState:
+    # Missing: not installed or not loaded, which is no fault on a machine without a GPU.
+    status: Literal["ready", "missing", "broken"]
+    error: str | None = None  # in the driver's words, unless it is ready
+    gpu_count: int = 0
+    version: str | None = None
+    cuda: str | None = None  # the newest CUDA that it supports
 
 
 @dataclass(kw_only=True, slots=True)

@@ -5,12 +5,12 @@ import msgspec
 import typer
 
 from nodeproof.cli.output import JsonFlag, print_json
-from nodeproof.probes.nvidia.nvml import anonymous, replay_path
+from nodeproof.probes.backend import save_recording
+from nodeproof.probes.recording import replay_path
 from nodeproof.processes.pool import Pool
 from nodeproof.report.terminal.console import open_console
 from nodeproof.report.terminal.inventory import print_inventory
 from nodeproof.runner.survey import survey
-from nodeproof.support.files import write_atomically
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
     with Pool() as pool:
         found = survey(pool)
     if record is not None:
-        write_atomically(record, msgspec.json.format(msgspec.json.encode(anonymous(found.recording)), indent=1) + b"\n")
+        save_recording(found.recording, record)
     if as_json:
         print_json(
             {**msgspec.to_builtins(found.inventory), "health": found.health, "simulated": replay_path() is not None}

@@ -3,10 +3,13 @@
 import time
 from typing import Any
 
+import msgspec
+
 from nodeproof.probes import pci
 from nodeproof.probes.nvidia.nvml import Nvml, NvmlError
-from nodeproof.records.health import GpuHealth
-from nodeproof.records.inventory import Gpu, pci_address
+from nodeproof.probes.recording import Recording
+from nodeproof.records.health import GpuHealth, TelemetryReading
+from nodeproof.records.inventory import DriverState, Gpu, pci_address
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _CORRECTED, _UNCORRECTED = 0, 1
@@ -21,6 +24,37 @@ _NVLINK_ERRORS = {
     "recovery": [(59, False), (162, True), (215, True)],
     "crc": [(38, False), (163, True), (208, True)],
 }
+
+
+class NvidiaBackend:
+    def __init__(self, nvml: Nvml) -> None:
+        self._nvml = nvml
+
+    @property
+    def recording(self) -> Recording:
+        return self._nvml.recording
+
+    def driver_state(self) -> DriverState:
+        count = self._nvml.ask("DeviceGetCount")
+        cuda = self._nvml.optional("SystemGetCudaDriverVersion")
+        return DriverState(
+            status="ready",
+            gpu_count=count,
+            version=self._nvml.optional("SystemGetDriverVersion"),
+            cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        )
+
+    def describe_gpu(self, index: int) -> Gpu:
+        return describe_gpu(self._nvml, index)
+
+    def read_health(self, index: int) -> GpuHealth:
+        return read_health(self._nvml, index)
+
+    def read_telemetry(self, index: int) -> TelemetryReading:
+        return msgspec.convert(read_telemetry(self._nvml, index), TelemetryReading)
+
+    def read_power(self, index: int) -> float | None:
+        return read_power(self._nvml, index)
 
 
 def describe_gpu(nvml: Nvml, index: int) -> Gpu:

@@ -1,31 +1,29 @@
 """The one seam to NVML: live, or replayed from a recording. NVML can hang, so only child processes use it."""
 
 import ctypes
-import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from nodeproof.records.versioned import load_versioned
-from nodeproof.support.files import MIB
+from nodeproof.probes.driver import DriverError
+from nodeproof.probes.recording import Recording, load_recording, replay_path
 
-REPLAY_VARIABLE = "NODEPROOF_NVML_REPLAY"
-RECORDING_FORMAT = 1
+__all__ = ["Nvml", "NvmlError", "Recording", "anonymous", "load_recording", "open_nvml", "replay_path"]
 
 NOT_SUPPORTED = 3
 # Invalid argument, not supported, not found, no such function, no data, vGPU without ECC, version, deprecated.
 _ABSENT = {2, NOT_SUPPORTED, 6, 13, 21, 22, 25, 26}
+_NO_DRIVER = {9, 12}  # the driver is not loaded, there is no library
 _LOST = {15, 16}  # fallen off the bus, reset required
 
 # A GPU's index, or that and the index of one of its MIG slices. None asks the driver itself.
 Target = int | tuple[int, int] | None
-Backend = Callable[[str, Target, tuple[int, ...]], Any]
+Source = Callable[[str, Target, tuple[int, ...]], Any]
 
 
-class NvmlError(Exception):
+class NvmlError(DriverError):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -36,39 +34,26 @@ class NvmlError(Exception):
         return self.code in _ABSENT
 
     @property
+    def no_driver(self) -> bool:
+        return self.code in _NO_DRIVER
+
+    @property
     def lost(self) -> bool:
         return self.code in _LOST
-
-
-@dataclass(kw_only=True)
-class Recording:
-    """Answers by query. An answer {"error": code, "message": text} is raised, and {"hangs": true} never comes."""
-
-    format: int = RECORDING_FORMAT
-    kind: str = "nvml-recording"
-    answers: dict[str, Any] = field(default_factory=dict)
-
-    def __call__(self, name: str, target: Target, arguments: tuple[int, ...]) -> Any:
-        answer = self.answers.get(_key(name, target, arguments), {"error": NOT_SUPPORTED})
-        if isinstance(answer, dict) and answer.get("hangs"):
-            threading.Event().wait()
-        if isinstance(answer, dict) and "error" in answer:
-            raise NvmlError(answer["error"], answer.get("message", f"NVML error {answer['error']}"))
-        return answer
 
 
 class Nvml:
     """Asks by NVML's function names, without the prefix "nvml" or "nvmlDevice", and records the answers."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self.recording = Recording()
         self.errors: dict[str, NvmlError] = {}  # of `optional` queries, other than absence
 
     def ask(self, name: str, target: Target = None, *arguments: int) -> Any:
         key = _key(name, target, arguments)
         try:
-            self.recording.answers[key] = answer = self._backend(name, target, arguments)
+            self.recording.answers[key] = answer = self._source(name, target, arguments)
         except NvmlError as error:
             self.recording.answers[key] = {"error": error.code, "message": str(error)}
             raise
@@ -84,17 +69,9 @@ class Nvml:
             return None
 
 
-def replay_path() -> Path | None:
-    return Path(os.environ[REPLAY_VARIABLE]) if os.environ.get(REPLAY_VARIABLE) else None
-
-
-def load_recording(path: Path) -> Recording:
-    return load_versioned(path, Recording, kind="nvml-recording", newest=RECORDING_FORMAT, limit=16 * MIB)
-
-
 def open_nvml() -> Nvml:
     path = replay_path()
-    nvml = Nvml(_live if path is None else load_recording(path))
+    nvml = Nvml(_live if path is None else partial(replayed, load_recording(path)))
     nvml.ask("Init")
     return nvml
 
@@ -114,6 +91,15 @@ def anonymous(recording: Recording) -> Recording:
 def _key(name: str, target: Target, arguments: tuple[int, ...]) -> str:
     place = [] if target is None else [f"gpu{target}" if isinstance(target, int) else "gpu{}.{}".format(*target)]
     return " ".join([name, *place, *map(str, arguments)])
+
+
+def replayed(recording: Recording, name: str, target: Target, arguments: tuple[int, ...]) -> Any:
+    answer = recording.answers.get(_key(name, target, arguments), {"error": NOT_SUPPORTED})
+    if isinstance(answer, dict) and answer.get("hangs"):
+        threading.Event().wait()
+    if isinstance(answer, dict) and "error" in answer:
+        raise NvmlError(answer["error"], answer.get("message", f"NVML error {answer['error']}"))
+    return answer
 
 
 def _live(name: str, target: Target, arguments: tuple[int, ...]) -> Any:

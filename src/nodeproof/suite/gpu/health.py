@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
 from nodeproof.errors import CannotTest
-from nodeproof.probes.nvidia.gpu import read_health
-from nodeproof.probes.nvidia.nvml import NvmlError, open_nvml
+from nodeproof.probes.backend import open_backend
+from nodeproof.probes.driver import DriverError
 from nodeproof.records.facts import HEALTH_AFTER
 
 
@@ -16,11 +16,11 @@ class Settings:
 
 
 def run(context: Context, settings: Settings) -> None:
-    context.step("asking NVML")
+    context.step("asking the driver")
     try:
-        health = read_health(open_nvml(), context.gpu.index)
-    except NvmlError as error:
-        raise CannotTest(f"NVML no longer answers: {error}") from error
+        health = open_backend().read_health(context.gpu.index)
+    except DriverError as error:
+        raise CannotTest(f"the driver no longer answers: {error}") from error
     context.fact(HEALTH_AFTER, health)
     for metric in CHECK.metrics:
         if (value := getattr(health, metric.name)) is not None:

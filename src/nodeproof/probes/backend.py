@@ -1,0 +1,72 @@
+"""The node's GPUs, whoever made them. Code outside `probes` reads them through this file, and names no vendor.
+
+`driver.py` lists what an open backend can be asked, and holds its one error. `recording.py` holds the replay.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from nodeproof.probes.driver import Backend, DriverError
+from nodeproof.probes.nvidia import nvml, visibility
+from nodeproof.probes.nvidia.gpu import NvidiaBackend
+from nodeproof.probes.recording import Recording
+from nodeproof.records.health import GpuHealth
+from nodeproof.records.inventory import DriverState, Gpu
+from nodeproof.support.files import write_atomically
+
+Reading = TypeVar("Reading")
+
+_SHORTEST_PAUSE = 0.005  # so that a slow driver is not asked without a break
+_SETTLE_INTERVAL = 0.25
+
+
+def open_backend() -> Backend:
+    """The driver, or the recording that replaces it. Raises DriverError."""
+    return NvidiaBackend(nvml.open_nvml())
+
+
+def read_driver() -> tuple[DriverState, Recording]:
+    """The driver's state, which holds the error if there is one, and the answers that it was read from."""
+    try:
+        backend = open_backend()
+        return backend.driver_state(), backend.recording
+    except DriverError as error:
+        return DriverState(status="missing" if error.no_driver else "broken", error=str(error)), Recording()
+
+
+def read_settled_health(backend: Backend, index: int, patience: float = 2.0) -> GpuHealth:
+    """Health once the GPU is idle. Utilisation is an average, so it lingers after a job has ended."""
+    give_up = time.monotonic() + patience
+    readings = poll(lambda: backend.read_health(index), _SETTLE_INTERVAL)
+    return next(health for moment, health in readings if not health.busy or moment >= give_up)
+
+
+def poll(
+    read: Callable[[], Reading], interval: float, stop: threading.Event | None = None
+) -> Iterator[tuple[float, Reading]]:
+    """Call `read` at once and then every `interval` seconds, until `stop` is set.
+
+    Each reading comes with the monotonic time at which it began.
+    """
+    stop = stop or threading.Event()
+    while not stop.is_set():
+        moment = time.monotonic()
+        yield moment, read()
+        stop.wait(max(_SHORTEST_PAUSE, moment + interval - time.monotonic()))
+
+
+def mark_visible(gpus: list[Gpu], environment: Mapping[str, str]) -> None:
+    """Set each GPU's `visible` and `slices` to what a process with this environment may use."""
+    if visibility.VARIABLE in environment:
+        visibility.restrict(gpus, environment[visibility.VARIABLE])
+
+
+def save_recording(recording: Recording, path: Path) -> None:
+    """Without UUIDs and serial numbers, so that it can be shared."""
+    text = msgspec.json.format(msgspec.json.encode(nvml.anonymous(recording)), indent=1)
+    write_atomically(path, text + b"\n")
