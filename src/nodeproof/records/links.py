@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from nodeproof.records.results import Finding
+
+NOTES_FORMAT = 1
+NOTES_KIND = "node-notes"
 LINKS = "net.links"  # the name under which findings about links appear
 Pair = tuple[str, str]
 
@@ -17,3 +21,16 @@ class Link:
     corrupted: dict[str, str] = field(default_factory=dict)
     untested: dict[str, str] = field(default_factory=dict)  # through no fault of the network
     simulated: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class NodeNotes:
+    """Findings about one node that only a fleet's coordinator saw, such as a slow link or a lost connection.
+
+    A reader adds them to the node's own findings. The node may have no run at all.
+    """
+
+    format: int = NOTES_FORMAT
+    kind: str = NOTES_KIND
+    node: str
+    findings: list[Finding]
