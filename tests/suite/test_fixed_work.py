@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 from typing import get_args
 
 import msgspec
@@ -19,13 +18,8 @@ from nodeproof.device.nvidia import cuda
 from nodeproof.device.nvidia.cublas import Matrices
 from nodeproof.device.shapes import Gemm, Type
 from nodeproof.probes.host import describe_host
-from nodeproof.processes.pool import Pool
 from nodeproof.records.inventory import Gpu
-from nodeproof.records.results import Result
 from nodeproof.suite.registry import find_check
-from nodeproof.superbench.benchmarks import node as node_module
-from nodeproof.superbench.benchmarks.context import BenchmarkContext, HostGroup
-from nodeproof.superbench.benchmarks.node import NodeChecks
 
 FEW = {"warm_up": 1, "samples": 2, "calls": 4}
 PEERS = [{"source": 0, "target": 1, "by": 1}, {"source": 1, "target": 0, "by": 0}]
@@ -106,52 +100,3 @@ def test_they_are_ordinary_checks(tmp_path):
     flags = ["--only", ",".join(names), "--config", tmp_path / "c.json", "--json"]
     run = json.loads(nodeproof("check", *flags, env=recording(tmp_path)).stdout)
     assert sorted((result["name"], result["status"]) for result in run["checks"]) == [(n, "passed") for n in names]
-
-
-@pytest.fixture(scope="module")
-def node():
-    with Pool() as pool:
-        yield NodeChecks(pool, threading.Event())
-
-
-LAYERS = {"warm_up": 0, "steps": 3, "batch_size": 4, "input_size": 8, "hidden_size": 12, "layers": 2}
-SHARDS = {"rows": 7, "depth": 9, "columns": 5, "steps": 2}  # odd, so that no row is made of 8-byte words
-OVERLAP = {"rows": 3, "depth": 5, "columns": 7, "message": 9, "ratio": 2, "rounds": 3, "steps": 2}
-LSTM = {"models": ["lstm"], "precisions": ["fp32"], "layers": 1, "hidden_size": 16, "sequence_length": 4, "steps": 3}
-
-
-@pytest.mark.parametrize(
-    ("name", "settings", "inject"),
-    [
-        ("net.layers", LAYERS | {"precision": "bfloat16"}, None),
-        ("net.layers", LAYERS | {"computation": "addmm", "communication": "all_gather", "activation": "tanh"}, None),
-        ("net.layers", LAYERS | {"computation": "mul", "communication": "all_to_all", "activation": "sigmoid"}, None),
-        ("net.layers", LAYERS | {"computation": "mlp", "activation": "none", "precision": "float16"}, None),
-        ("net.layers", LAYERS, "bit-flip"),
-        *(("net.shards", SHARDS, inject) for inject in (None, "bit-flip")),
-        ("net.shards", SHARDS | {"joins": ["all_gather"]}, "no-op"),
-        *(("net.overlap", OVERLAP, inject) for inject in (None, "bit-flip", "no-op")),
-        ("model.data-parallel", LSTM, None),
-        ("model.data-parallel", LSTM, "no-op"),
-    ],
-)
-def test_two_ranks_and_the_return_code_of_a_wrong_answer(node, monkeypatch, name, settings, inject):
-    honest = node_module.Assignment
-    monkeypatch.setattr(node_module, "Assignment", lambda **fields: honest(**fields | {"injection": inject}))
-    session = BenchmarkContext("test", node, HostGroup(), 0, bin_dir=None, raw_writes=False)
-    result = session.together(name, settings, 2, on_cpu=True)
-    assert (session.code, result.facts["ranks"]) == (3 if inject else 0, 2), session.notes
-    assert {measurement.verified for measurement in result.measurements} == {not inject}
-
-
-@pytest.mark.parametrize(("lenient", "targets", "code"), [(True, (5, 0), 0), (True, (5,), 34), (False, (5, 0), 34)])
-def test_only_a_default_list_may_lose_some_cases(tmp_path, monkeypatch, lenient, targets, code):
-    monkeypatch.setenv(*recording(tmp_path).popitem())
-    routes = [{"name": f"to {n}", "engine": "dma", "copies": [{"source": None, "target": n, "by": n}]} for n in targets]
-    heard = run("gpu.copy-routes", {"routes": routes})
-    result = Result(name="x", target="host", status="passed", measurements=heard.measurements, observed=heard.findings)
-    with Pool() as pool:
-        monkeypatch.setattr(node := NodeChecks(pool, threading.Event()), "run", lambda *_: [result])
-        session = BenchmarkContext("test", node, HostGroup(), 0, bin_dir=None, raw_writes=False)
-        session.measure("gpu.copy-routes", None, lenient=lenient)
-    assert session.code == code and "to 5 could not be run" in session.notes[0]

@@ -10,6 +10,7 @@ from nodeproof.records.metrics import Area, Direction, Role
 Level = Literal["quick", "standard", "soak"]
 LEVELS: tuple[Level, ...] = ("quick", "standard", "soak")
 Settings = TypeVar("Settings")
+FOLLOWS_SUPERBENCH = "it follows SuperBench's method"
 
 
 class Stage(IntEnum):
@@ -52,6 +53,7 @@ class Check(Generic[Settings]):
     stage: Stage = Stage.MEASURE
     order: int = 50  # within the stage, lowest first
     level: Level | None = "quick"  # the first level that includes it; None: only by name
+    why_by_name: str = ""  # with no level, the reason. It continues "It runs only by name because"
     presets: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)  # soak builds on standard's
     soaks: bool = False  # a soak's duration goes to this check's `seconds`
     needs_torch: bool = True

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
 from nodeproof.device.shapes import Convolution
 
 
@@ -45,4 +45,5 @@ CHECK = Check(
     scope="gpu",
     order=71,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
 )

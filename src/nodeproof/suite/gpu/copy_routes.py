@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric, Stage
 from nodeproof.device.shapes import Copy, Route
 from nodeproof.errors import CannotTest
 from nodeproof.support.files import MIB
@@ -83,5 +83,6 @@ CHECK = Check(
     stage=Stage.TOGETHER,
     order=70,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
     uses_host=True,
 )

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
 from nodeproof.device.shapes import Gemm
 
 _STAND_IN_SIDE = 64
@@ -65,4 +65,5 @@ CHECK = Check(
     scope="gpu",
     order=70,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
 )

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
 from nodeproof.device.clock import wall_clock
 
 _BLOCK = 10_000
@@ -70,5 +70,6 @@ CHECK = Check(
     scope="gpu",
     order=73,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
     uses_host=True,
 )

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
 from nodeproof.errors import CannotTest
 from nodeproof.support.files import GIB, MIB
 
@@ -71,4 +71,5 @@ CHECK = Check(
     scope="gpu",
     order=72,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
 )

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric, Stage
 from nodeproof.checks.timer import sample
 from nodeproof.errors import CannotTest
 from nodeproof.probes.host import available_memory
@@ -93,4 +93,5 @@ CHECK = Check(
     stage=Stage.LOAD,
     order=70,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
 )

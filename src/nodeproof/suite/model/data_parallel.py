@@ -38,4 +38,5 @@ CHECK = Check(
     stage=Stage.TOGETHER,
     order=80,
     level=None,
+    why_by_name="model.train and net.collectives test the same hardware",
 )

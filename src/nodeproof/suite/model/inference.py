@@ -27,5 +27,6 @@ CHECK = Check(
     deadline=TorchSettings.deadline,
     order=81,
     level=None,
+    why_by_name="model.train tests the same hardware",
     uses_host=True,
 )

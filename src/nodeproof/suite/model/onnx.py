@@ -64,5 +64,6 @@ CHECK = Check(
     deadline=lambda settings: settings.deadline(preparation=900),  # TensorRT's provider builds an engine
     order=82,
     level=None,
+    why_by_name="it needs ONNX Runtime",
     uses_host=True,
 )

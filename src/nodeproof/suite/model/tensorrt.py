@@ -90,5 +90,6 @@ CHECK = Check(
     deadline=lambda settings: settings.deadline(preparation=1200),  # building an engine takes minutes
     order=83,
     level=None,
+    why_by_name="it needs TensorRT, and takes minutes",
     uses_host=True,
 )

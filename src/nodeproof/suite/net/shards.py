@@ -2,7 +2,7 @@
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.ranks import Rendezvous, run_ranks
-from nodeproof.checks.spec import Check, Metric, Stage
+from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric, Stage
 from nodeproof.workloads.collectives.settings import ShardSettings
 
 
@@ -24,4 +24,5 @@ CHECK = Check(
     stage=Stage.TOGETHER,
     order=72,
     level=None,
+    why_by_name=FOLLOWS_SUPERBENCH,
 )
