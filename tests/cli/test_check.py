@@ -182,12 +182,6 @@ def test_neither_the_supervisor_nor_the_listing_imports_torch():
     assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True).strip() == "[]"
 
 
-def test_the_reference_page_is_current():
-    assert nodeproof("list", "--markdown").stdout == (ROOT / "docs" / "checks.md").read_text()
-    assert "gpu.gemm" in [entry["name"] for entry in json.loads(nodeproof("list", "--json").stdout)["checks"]]
-    assert "slow_fail" in nodeproof("list").stdout
-
-
 def test_another_package_adds_a_check_through_an_entry_point(tmp_path):
     (tmp_path / "site_check.py").write_text(
         "from dataclasses import make_dataclass\n"

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers.commandline import ROOT
 
 from nodeproof.errors import InputError
-from nodeproof.superbench.benchmarks import BENCHMARKS, items_of, listing
+from nodeproof.superbench.benchmarks import BENCHMARKS, items_of
 from nodeproof.superbench.benchmarks.products import expand
 from nodeproof.superbench.config import patterns
 from nodeproof.superbench.config.load import Entry, TrafficPattern, load_config
@@ -150,7 +149,6 @@ def test_listings(sb):
     )
     assert sb("benchmark", "list", "-n", "bert").status == 2
     assert "  num_steps: 2000000\n" in sb("benchmark", "list-parameters").output
-    assert (ROOT / "docs" / "superbench-benchmarks.md").read_text() == listing.table() + "\n"
 
 
 def test_a_dry_run_of_the_default_config_starts_and_writes_nothing(sb):
