@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
 from nodeproof.ingest.kernel_log import LINE_LIMIT, parse, read_saved
-from nodeproof.judge.rules.kernel_log import judge_events
+from nodeproof.judge.rules.kernel_log import event_findings
 from nodeproof.records.results import verdict_of
 
 CASES = sorted((FIXTURES / "node" / "kernel-log").iterdir())  # their verdicts are model-labelled
@@ -54,7 +54,7 @@ SHAPES = [
 
 
 def judged(text):
-    return judge_events(parse(text.splitlines()).events)
+    return event_findings(parse(text.splitlines()).events)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -170,5 +170,5 @@ def test_standard_input_and_a_log_s_text_stays_text():
 )
 def test_damaged_lines_never_hide_a_later_fault(parts):
     lines = [(prefix + message)[:cut] + noise for prefix, message, cut, noise in parts]
-    findings = judge_events(parse([*lines, "NVRM: Xid (PCI:0000:ff:00): 79, lost"]).events)
+    findings = event_findings(parse([*lines, "NVRM: Xid (PCI:0000:ff:00): 79, lost"]).events)
     assert any((f.pci, f.severity) == ("0000:ff:00", "fail") for f in findings)

@@ -56,7 +56,7 @@ def test_r6_a_pcie_failure_fails_the_named_gpu():
 
 def test_r7_a_completed_but_unsuccessful_fabric_registration_fails():
     run = h100.healthy(8)
-    h100.set_health(run, 2, fabric_state=3, fabric_status=23)
+    h100.set_health(run, 2, fabric_registration="completed", fabric_error="too few resources")
     assert h100.verdict(run) == ("fail", {("fabric", 2)})
 
 
@@ -82,14 +82,14 @@ def test_r9_fewer_lanes_by_design_pass(slot_width):
 def test_r10_links_down_are_normal_only_where_the_bridge_is_optional(name, expected):
     run = h100.healthy(2, name)
     for gpu in range(2):
-        h100.set_health(run, gpu, nvlinks=12, nvlinks_up=0, fabric_state=0)
+        h100.set_health(run, gpu, nvlinks=12, nvlinks_up=0, fabric_registration="no-fabric")
     assert h100.verdict(run)[0] == expected
 
 
 def test_r11_no_multi_node_fabric_is_required():
     run = h100.healthy(8)
     for gpu in range(8):
-        h100.set_health(run, gpu, fabric_state=0, fabric_health=0)
+        h100.set_health(run, gpu, fabric_registration="no-fabric", fabric_condition="not-reported")
     assert h100.verdict(run) == ("pass", set())
 
 

@@ -75,7 +75,7 @@ def test_what_nvml_does_not_say_is_unknown_and_not_zero():
         None,
         0,
     )
-    assert health.unreadable == {"GetRemappedRows": "Insufficient Permissions"}
+    assert health.unreadable == {"remapped rows": "Insufficient Permissions"}
 
 
 def test_nvlinks_remaps_and_the_fabric():
@@ -85,7 +85,7 @@ def test_nvlinks_remaps_and_the_fabric():
     health = read_health(replayed(**edits, **{"GetGpuFabricInfo gpu0": {"state": 3, "status": 23}}), 0)
     assert (health.nvlinks, health.nvlinks_up, health.nvlink_errors) == (18, 17, {"crc": 34})
     assert (health.remapped_corrected, health.remap_pending, health.remap_failed) == (3, True, False)
-    assert (health.fabric_state, health.fabric_status) == (3, 23)
+    assert (health.fabric_registration, health.fabric_error) == ("completed", "too few resources, NVML status 23")
 
 
 def test_a_mig_slice_is_what_cuda_is_given():

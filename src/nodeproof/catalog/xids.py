@@ -9,6 +9,9 @@ import msgspec
 
 from nodeproof.records.results import Severity
 
+FELL_OFF_THE_BUS = 79
+RECOVERY_ACTION_CHANGED = 154
+
 
 @dataclass(frozen=True, kw_only=True)
 class Xid:

@@ -9,9 +9,10 @@ from nodeproof.judge.rules.coverage import judge_completion, judge_presence
 from nodeproof.judge.rules.health import judge_health
 from nodeproof.judge.rules.infiniband import judge_ports
 from nodeproof.judge.rules.kernel_log import judge_live_log
+from nodeproof.judge.rules.pcie import judge_pcie
 from nodeproof.judge.rules.peers import judge_fingerprints, judge_peer_copies, judge_sms
 from nodeproof.judge.rules.speed import judge_speed
-from nodeproof.judge.rules.telemetry import judge_links, judge_load
+from nodeproof.judge.rules.telemetry import judge_load
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.results import COMPLETED, Finding, Result, by_urgency, verdict_of
 from nodeproof.records.run import Run
@@ -33,7 +34,7 @@ def judge(run: Run, baseline: Baseline | None = None) -> Run:
         judge_completion,
         judge_health,
         judge_load,
-        judge_links,
+        judge_pcie,
         judge_speed,
         judge_peer_copies,
         judge_collectives,

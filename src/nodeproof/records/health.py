@@ -1,11 +1,27 @@
 """Readings of the hardware's own state. None always means "could not be read", never zero."""
 
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from enum import IntFlag
+from typing import Literal
+
+from nodeproof.support.files import MIB
+
+# What the driver wants done before the GPU is used again. A memory domain joins the GPUs of several nodes.
+Recovery = Literal[
+    "none", "reset-gpu", "reboot-node", "drain-peers", "drain-and-reset", "recover-memory-domain", "unknown"
+]
+# With the switches that join a board's GPUs. A registration can complete with an error.
+FabricRegistration = Literal["no-fabric", "not-started", "in-progress", "completed", "unknown"]
+FabricCondition = Literal["not-reported", "healthy", "unhealthy", "limited", "unknown"]
+
+_BUSY_PERCENT = 10
+_DRIVER_S_OWN_BYTES = 200 * MIB
 
 
 class ClockEvent(IntFlag):
-    """NVML's reasons for a lowered clock. Several are often set together."""
+    """Reasons for a lowered clock. Several are often set together. Runs store these values."""
 
     IDLE = 0x1
     APPLICATION_CLOCKS = 0x2
@@ -18,7 +34,7 @@ class ClockEvent(IntFlag):
     DISPLAY_CLOCKS = 0x100
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(kw_only=True)
 class GpuHealth:
     gpu: int
     ecc_corrected: int | None = None  # since the driver was loaded
@@ -32,30 +48,36 @@ class GpuHealth:
     remap_failed: bool | None = None
     retired_pages: int | None = None
     retirement_pending: bool | None = None
-    recovery_action: int | None = None
+    recovery: Recovery | None = None
     pcie_replays: int | None = None
     nvlinks_up: int | None = None
     nvlinks: int | None = None  # that the GPU has, up or not
     nvlink_errors: dict[str, int] = field(default_factory=dict)
-    fabric_state: int | None = None
-    fabric_status: int | None = None
-    fabric_health: int | None = None
+    fabric_registration: FabricRegistration | None = None
+    fabric_error: str | None = None  # why the registration failed
+    fabric_condition: FabricCondition | None = None
     temperature_c: int | None = None
     utilization: int | None = None  # percent
     memory_used_bytes: int | None = None
     processes: list[int] | None = None
-    unreadable: dict[str, str] = field(default_factory=dict)  # query -> error, other than "not supported"
+    unreadable: dict[str, str] = field(default_factory=dict)  # the error by subject, other than "not supported"
+    unknown_codes: dict[str, int] = field(default_factory=dict)  # the driver's, for each field that says "unknown"
     lost: bool = False
 
     @property
     def busy(self) -> bool:
         """Whether someone's job is computing on it. Meaningful only before our own checks start."""
-        return (self.utilization or 0) >= 10 and self.has_tenant
+        return (self.utilization or 0) >= _BUSY_PERCENT and self.has_tenant
 
     @property
     def has_tenant(self) -> bool:
         # A container hides other containers' processes, but not the memory that they hold.
-        return bool(self.processes) or (self.memory_used_bytes or 0) > 200 << 20
+        return bool(self.processes) or (self.memory_used_bytes or 0) > _DRIVER_S_OWN_BYTES
+
+
+def rise(before: int | None, after: int | None) -> int:
+    """A counter's change between two readings, which is 0 if either is missing."""
+    return 0 if before is None or after is None else after - before
 
 
 @dataclass(kw_only=True, slots=True)
@@ -95,9 +117,12 @@ class TelemetryReading:
     processes: int | None = None
 
 
+_COLUMNS = tuple(column.name for column in fields(TelemetryReading))
+
+
 @dataclass(kw_only=True, slots=True)
 class Telemetry:
-    """One GPU's readings over a run, as columns of equal length."""
+    """One GPU's readings over a run, in the order of time, as columns of equal length."""
 
     gpu: int
     time: list[float] = field(default_factory=list)  # seconds since the run began
@@ -113,7 +138,7 @@ class Telemetry:
 
     def add(self, time: float, reading: TelemetryReading) -> None:
         self.time.append(time)
-        for column in reading.__slots__:
+        for column in _COLUMNS:
             getattr(self, column).append(getattr(reading, column))
 
     def append(self, reading: dict[str, float | None]) -> None:
@@ -121,9 +146,23 @@ class Telemetry:
             if column != "gpu":
                 getattr(self, column).append(reading.get(column))
 
+    def window(self, spans: Iterable[tuple[float | None, float | None]]) -> "Telemetry":
+        """The readings within these spans of the run, each given by its start and end."""
+        window = Telemetry(gpu=self.gpu)
+        for start, end in spans:
+            rows = self._rows(start, end)
+            for column in ("time", *_COLUMNS):
+                getattr(window, column).extend(getattr(self, column)[rows])
+        return window
+
+    def readable(self, column: str) -> list[float]:
+        return [value for value in getattr(self, column) if value is not None]
+
     def between(self, column: str, start: float | None, end: float | None) -> list[float]:
         """The readable values of one column within a span of the run."""
+        return [value for value in getattr(self, column)[self._rows(start, end)] if value is not None]
+
+    def _rows(self, start: float | None, end: float | None) -> slice:
         if start is None or end is None:
-            return []
-        pairs = zip(self.time, getattr(self, column), strict=False)
-        return [value for time, value in pairs if start <= time <= end and value is not None]
+            return slice(0)
+        return slice(bisect_left(self.time, start), bisect_right(self.time, end))

@@ -45,11 +45,6 @@ class Gpu:
     lost: bool = False  # NVML says that it has fallen off the bus or needs a reset
 
     @property
-    def power_limit_lowered(self) -> bool:
-        limit, default = self.power_limit_w, self.default_power_limit_w
-        return bool(limit and default and limit < 0.98 * default)
-
-    @property
     def cuda_name(self) -> str:
         """Its entry in CUDA_VISIBLE_DEVICES. CUDA takes one MIG slice at a time."""
         return self.slices[0] if self.slices else self.uuid or str(self.index)

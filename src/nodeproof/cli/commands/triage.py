@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -5,9 +6,10 @@ import typer
 
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.ingest.kernel_log import read_saved
-from nodeproof.judge.rules.kernel_log import judge_events
+from nodeproof.judge.rules.kernel_log import event_findings
 from nodeproof.records.results import verdict_of
 from nodeproof.report.terminal.console import open_console, print_findings, print_verdict
+from nodeproof.suite.host.kernel_log import CHECK
 from nodeproof.support.text import counted
 
 
@@ -20,12 +22,13 @@ def command(
 ) -> None:
     """Judge a saved kernel log."""
     log = read_saved(file)
-    findings = judge_events(log.events)
+    findings = [replace(finding, check=CHECK.name) for finding in event_findings(log.events)]
     verdict = verdict_of(findings)
     if as_json:
         print_json({"verdict": verdict, "findings": findings})
     else:
-        console, faults = open_console(), sum(finding.severity == "fail" for finding in findings)
+        console = open_console()
+        faults = sum(finding.severity == "fail" for finding in findings)
         name = "standard input" if str(file) == "-" else file
         found = counted(faults, "unresolved hardware fault") if faults else "no unresolved hardware fault"
         print_verdict(console, verdict, f"{name}: {found} in {counted(log.lines, 'line')}")

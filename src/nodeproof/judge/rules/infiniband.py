@@ -1,87 +1,91 @@
 """InfiniBand and RoCE ports: their state, their rate, and the errors that they count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-import msgspec
-
-from nodeproof.records.health import InfinibandPort
+from nodeproof.records.facts import PORTS
+from nodeproof.records.health import InfinibandPort, rise
+from nodeproof.records.limits import Limits
 from nodeproof.records.results import Finding, Severity
 from nodeproof.records.run import Run
 
 _CABLE = "Reseat or replace its cable and transceiver."
-_RETRAINING = ("link_downed", "link_error_recovery")
+_RETRAINING_COUNTERS = ("link_downed", "link_error_recovery")
 
 
 def judge_ports(run: Run) -> list[Finding]:
-    return [
-        Finding(code=code, severity=severity, message=message, action=action, check=result.name)
-        for result in run.results("host.infiniband")
-        if "ports" in result.facts or result.status == "not-applicable"
-        for code, severity, message, action in _remarks(
-            run, msgspec.convert(result.facts.get("ports", []), list[InfinibandPort])
-        )
-    ]
+    results = run.results_in("adapter")
+    for result in results:
+        if (ports := PORTS.of(result)) is not None:
+            found = port_findings(run.before.ports, ports, run.limits)
+            return [replace(finding, check=result.name) for finding in found]
+    if results and all(result.status == "not-applicable" for result in results):  # the node has no adapter
+        return [replace(finding, check=results[0].name) for finding in port_findings([], [], run.limits)]
+    return []
 
 
-def _remarks(run: Run, ports: list[InfinibandPort]) -> Iterator[tuple[str, Severity, str, str]]:
-    active, earlier = [port for port in ports if port.state == "ACTIVE"], {port.name: port for port in run.before.ports}
-    if len(active) < run.limits.infiniband_ports:
-        yield (
-            "ib-ports-missing",
-            "fail",
-            f"{len(active)} InfiniBand ports are active, where {run.limits.infiniband_ports} are required.",
-            _CABLE,
-        )
-    for port in ports:
-        before = earlier.get(port.name, port)
-        rises = {name: count - before.counters.get(name, count) for name, count in port.counters.items()}
-        if before.state == "ACTIVE" and port.state != "ACTIVE":
-            yield "ib-port-down", "fail", f"Port {port.name} went down during this run.", _CABLE
-        elif counted := ", ".join(f"{name} +{rise}" for name, rise in rises.items() if rise > 0):
-            severity: Severity = "fail" if any(rises.get(name, 0) > 0 for name in _RETRAINING) else "warn"
-            yield "ib-errors", severity, f"Port {port.name} counted errors during this run: {counted}.", _CABLE
+def port_findings(before: Sequence[InfinibandPort], after: Sequence[InfinibandPort], limits: Limits) -> list[Finding]:
+    """With no reading from `before`, only the ports' state is judged, and not the rise of their counters."""
+    earlier = {port.name: port for port in (*after, *before)}
+    active = [port for port in after if port.state == "ACTIVE"]
+    findings = []
+    if len(active) < limits.infiniband_ports:
+        message = f"{len(active)} InfiniBand ports are active, where {limits.infiniband_ports} are required."
+        findings.append(Finding("ib-ports-missing", "fail", message, _CABLE))
+    findings += _vanished_findings(before, after)
+    for port in after:
+        findings += _change_findings(earlier[port.name], port)
         if port.state in ("INIT", "ARMED"):
-            yield (
-                "ib-port-inactive",
-                "warn",
-                f"Port {port.name} has a link but is in the state {port.state}.",
-                "Check the subnet manager.",
-            )
+            message = f"Port {port.name} has a link but is in the state {port.state}."
+            findings.append(Finding("ib-port-inactive", "warn", message, "Check the subnet manager."))
     for port in active:
-        yield from _rate_remarks(run, port, active)
-    # Unused ports are legitimately down, so only a stated number, or the fleet, can make this a fault.
-    if down := [port.name for port in ports if port.state == "DOWN" and earlier.get(port.name, port).state == "DOWN"]:
-        none_up = not active and any(port.link_layer == "InfiniBand" for port in ports)
-        message = f"{len(down)} of {len(ports)} InfiniBand ports are down: {', '.join(down)}."
-        yield (
-            "ib-ports-down",
-            "warn" if none_up else "info",
-            message,
-            "If they should be up, set `limits: infiniband_ports`.",
-        )
+        findings += _rate_findings(port, active, limits.infiniband_gbps)
+    findings += _unused_findings(earlier, after)
+    return findings
 
 
-def _rate_remarks(
-    run: Run, port: InfinibandPort, active: list[InfinibandPort]
-) -> Iterator[tuple[str, Severity, str, str]]:
+def _vanished_findings(before: Sequence[InfinibandPort], after: Sequence[InfinibandPort]) -> Iterator[Finding]:
+    present = {port.name for port in after}
+    for port in before:
+        if port.state == "ACTIVE" and port.name not in present:
+            action = "Look for its adapter in the kernel log, and reseat the adapter."
+            yield Finding("ib-port-down", "fail", f"Port {port.name} vanished during this run.", action)
+
+
+def _change_findings(before: InfinibandPort, after: InfinibandPort) -> Iterator[Finding]:
+    if before.state == "ACTIVE" and after.state != "ACTIVE":
+        yield Finding("ib-port-down", "fail", f"Port {after.name} went down during this run.", _CABLE)
+        return
+    rises = {name: rise(before.counters.get(name), count) for name, count in after.counters.items()}
+    risen = [name for name, new in rises.items() if new > 0]
+    if risen:
+        severity: Severity = "fail" if any(name in _RETRAINING_COUNTERS for name in risen) else "warn"
+        listed = ", ".join(f"{name} +{rises[name]}" for name in risen)
+        yield Finding("ib-errors", severity, f"Port {after.name} counted errors during this run: {listed}.", _CABLE)
+
+
+def _rate_findings(port: InfinibandPort, active: list[InfinibandPort], required_gbps: float) -> Iterator[Finding]:
     if port.rate_gbps is None:
         return
-    best = max(
-        other.rate_gbps or 0 for other in active if (other.model, other.link_layer) == (port.model, port.link_layer)
-    )
+    alike = [other for other in active if other.model == port.model and other.link_layer == port.link_layer]
+    best = max(other.rate_gbps or 0 for other in alike)
+    rate = f"{port.rate_gbps:g} Gb/s"
     if port.link_layer == "InfiniBand" and port.lanes == 1:
-        yield "ib-slow", "fail", f"Port {port.name} runs on one lane, at {port.rate_gbps:g} Gb/s.", _CABLE
-    elif port.rate_gbps < run.limits.infiniband_gbps:
-        yield (
-            "ib-slow",
-            "fail",
-            f"Port {port.name} runs at {port.rate_gbps:g} Gb/s, where {run.limits.infiniband_gbps:g} are required.",
-            _CABLE,
-        )
+        yield Finding("ib-slow", "fail", f"Port {port.name} runs on one lane, at {rate}.", _CABLE)
+    elif port.rate_gbps < required_gbps:
+        message = f"Port {port.name} runs at {rate}, where {required_gbps:g} are required."
+        yield Finding("ib-slow", "fail", message, _CABLE)
     elif port.rate_gbps < best:  # a storage network may be slower by design
-        yield (
-            "ib-slow",
-            "warn",
-            f"Port {port.name} runs at {port.rate_gbps:g} Gb/s, where a like adapter has {best:g}.",
-            _CABLE,
-        )
+        yield Finding("ib-slow", "warn", f"Port {port.name} runs at {rate}, where a like adapter has {best:g}.", _CABLE)
+
+
+def _unused_findings(earlier: dict[str, InfinibandPort], ports: Sequence[InfinibandPort]) -> Iterator[Finding]:
+    """Unused ports are legitimately down, so only a stated number, or the fleet, can make this a fault."""
+    down = [port.name for port in ports if port.state == earlier[port.name].state == "DOWN"]
+    if not down:
+        return
+    any_active = any(port.state == "ACTIVE" for port in ports)
+    has_infiniband = any(port.link_layer == "InfiniBand" for port in ports)
+    severity: Severity = "warn" if has_infiniband and not any_active else "info"
+    message = f"{len(down)} of {len(ports)} InfiniBand ports are down: {', '.join(down)}."
+    yield Finding("ib-ports-down", severity, message, "If they should be up, set `limits: infiniband_ports`.")

@@ -1,163 +1,142 @@
-"""Tell application faults from hardware faults, and old events from live ones."""
+"""Tell the kernel log's old events from its live ones. `kernel_events.py` says what each one means."""
 
-import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-import msgspec
-
-from nodeproof.catalog.xids import find_xid
+from nodeproof.catalog.xids import FELL_OFF_THE_BUS
 from nodeproof.judge.rules.health import health_after
-from nodeproof.records.kernel_log import EventKind, KernelEvent
-from nodeproof.records.results import COMPLETED, Finding, Severity, by_urgency
+from nodeproof.judge.rules.kernel_events import classify
+from nodeproof.records.facts import KERNEL_EVENTS
+from nodeproof.records.health import GpuHealth
+from nodeproof.records.kernel_log import KernelEvent
+from nodeproof.records.results import COMPLETED, Finding, Result, by_urgency
 from nodeproof.records.run import Run
 
-_RECENT_SECONDS = 86400
-_MANY_PROGRAMS = 3
-_FELL_OFF_THE_BUS, _RECOVERY_ACTION = 79, 154
-_FLAGGED = (94, *range(144, 151))  # the line itself says whether these need a reset
-_OTHERS: dict[EventKind, tuple[str, str]] = {
-    "nic-power": ("A network adapter's slot offers too little power", "Move it to a slot that offers more."),
-    "nic-temperature": ("A network adapter's module overheated", "Check the airflow and the transceiver."),
-    "driver-init": ("The driver could not initialise a GPU", "Reboot, and contact the vendor if the GPU stays away."),
-    "machine-check": (
-        "A processor or its memory logged a hardware error",
-        "Read the details with rasdaemon or the BMC.",
-    ),
-}
+_MINUTE = 60
+_HOUR = 3600
+_DAY = 86400
+_RECENT_SECONDS = _DAY
 
 
-def judge_events(
-    events: list[KernelEvent], recovered: Callable[[KernelEvent], str | None] = lambda _: None
-) -> list[Finding]:
-    """`recovered` gives evidence, beyond the log's own, that a device has got over an event."""
-    findings = []
-    for event in events:
-        finding = _classify(event, events)
-        reason = "the node or its driver has restarted since" if event.restarted_since else None
-        reason = reason or (None if event.during_run else recovered(event))
-        message = f'{finding.message}.{_when(event)} The log says: "{event.text.rstrip(".")}".'
-        finding = replace(finding, message=message, pci=event.pci, count=event.count, check="host.kernel-log")
-        if reason and finding.severity != "info":
-            recent = event.age is None or event.age < _RECENT_SECONDS
-            action = "Nothing now. Contact the vendor if it recurs." if finding.severity == "fail" else finding.action
-            finding = replace(
-                finding,
-                severity="warn" if recent else "info",
-                message=f"{finding.message} It is past: {reason}.",
-                action=action,
-            )
-        findings.append(finding)
-    return by_urgency(findings)
+@dataclass(frozen=True, kw_only=True)
+class NodeNow:
+    """The present state of the node that wrote a log, which can show that it has got over an event."""
+
+    gpus: Mapping[str, int] = field(default_factory=dict)  # index by PCI address, of those given to this process
+    well: frozenset[int] = frozenset()
+    all_readable: bool = True  # no GPU was left without an address because it would not answer
+    fabric_registered: bool = False
 
 
 def judge_live_log(run: Run) -> list[Finding]:
-    events = [
-        event
-        for result in run.results("host.kernel-log")
-        for event in msgspec.convert(result.facts.get("events", []), list[KernelEvent])
-    ]
-    numbers = {gpu.pci: gpu.index for gpu in run.inventory.gpus if gpu.pci}
-    findings = judge_events(events, lambda event: _recovered(run, event, numbers))
-    return [replace(finding, gpu=numbers.get(finding.pci or "")) for finding in findings]
+    findings = []
+    for result in run.checks:
+        if events := KERNEL_EVENTS.of(result):
+            findings += [replace(finding, check=result.name) for finding in event_findings(events, _node_now(run))]
+    return findings
 
 
-def _recovered(run: Run, event: KernelEvent, numbers: dict[str, int]) -> str | None:
-    if event.kind != "xid":
-        fabric_is_fine = any(health.fabric_state == 3 for health in run.before.gpus) and all(
-            _is_well(run, index) for index in numbers.values()
-        )
-        if event.kind == "sxid":
-            return "the fabric is up and every GPU is well now" if fabric_is_fine else None
-        return "it has not recurred for a day" if (event.age or 0) > _RECENT_SECONDS else None
-    if (index := numbers.get(event.pci or "")) is not None:
-        return "the GPU is well now" if _is_well(run, index) else None
-    # A container sees the whole host's log. But a lost GPU is missing from NVML too, and takes a reboot to mend.
-    if numbers and event.code != _FELL_OFF_THE_BUS and not any(gpu.error for gpu in run.inventory.gpus):
-        return "it concerns a GPU that this process has not been given"
-    return None
+def _node_now(run: Run) -> NodeNow:
+    gpus = run.inventory.gpus
+    return NodeNow(
+        gpus={gpu.pci: gpu.index for gpu in gpus if gpu.pci},
+        well=frozenset(gpu.index for gpu in gpus if _is_well(run, gpu.index)),
+        all_readable=not any(gpu.error for gpu in gpus),
+        fabric_registered=any(health.fabric_registration == "completed" for health in run.before.gpus),
+    )
 
 
 def _is_well(run: Run, index: int) -> bool:
     health = health_after(run, index) or run.before.gpu(index)
-    if health is None or health.lost or health.recovery_action or health.remap_pending or health.remap_failed:
+    if health is None or needs_repair(health):
         return False
-    results = [result for result in run.checks if result.gpu == index and result.status != "not-applicable"]
-    passed = all(
-        r.status in COMPLETED and not any(f.severity == "fail" for f in r.observed)
-        for r in results
-        if r.cause not in ("gpu-busy", "interrupted")
-    )
-    # A reset clears this counter. A contained error leaves it set, and only ever warns.
-    return passed and not health.ecc_uncorrected and not health.retirement_pending
+    return not any(_went_wrong(result) for result in run.checks if result.gpu == index)
 
 
-def _classify(event: KernelEvent, events: list[KernelEvent]) -> Finding:
+def _went_wrong(result: Result) -> bool:
+    if result.status == "not-applicable" or result.cause in ("gpu-busy", "interrupted"):
+        return False
+    return result.status not in COMPLETED or any(finding.severity == "fail" for finding in result.observed)
+
+
+def needs_repair(health: GpuHealth) -> bool:
+    """Whether the GPU still bears the marks of a fault, which a reset would clear."""
+    asks_for_recovery = health.recovery not in (None, "none")
+    memory_at_fault = health.remap_pending or health.remap_failed or health.retirement_pending
+    # A contained error leaves this counter set too, but only ever warns.
+    return bool(health.lost or asks_for_recovery or memory_at_fault or health.ecc_uncorrected)
+
+
+def event_findings(events: list[KernelEvent], node: NodeNow | None = None) -> list[Finding]:
+    """Without `node`, as for a saved log, only the log itself can show that an event is past."""
+    findings = []
+    for event in events:
+        finding = classify(event, events)
+        quote = event.text.rstrip(".")
+        finding = replace(
+            finding,
+            message=f'{finding.message}.{_when(event)} The log says: "{quote}".',
+            gpu=node.gpus.get(event.pci or "") if node else None,
+            pci=event.pci,
+            count=event.count,
+        )
+        reason = _why_past(event, node)
+        if reason and finding.severity != "info":
+            finding = _as_past(finding, event, reason)
+        findings.append(finding)
+    return by_urgency(findings)
+
+
+def _why_past(event: KernelEvent, node: NodeNow | None) -> str | None:
+    if event.restarted_since:
+        return "the node or its driver has restarted since"
+    if node is None or event.during_run:
+        return None
+    if event.kind == "xid":
+        return _why_xid_is_past(event, node)
     if event.kind == "sxid":
-        what = f"NVSwitch {event.pci} reported SXid {event.code}"
-        if event.fatal:
-            return Finding(
-                code="sxid",
-                severity="fail",
-                xid=event.code,
-                message=f"{what}, a fatal error",
-                action="Drain the node, then reset all its GPUs and switches, or reboot it.",
-            )
-        return Finding(
-            code="sxid",
-            severity="warn",
-            xid=event.code,
-            message=f"{what}, which is not fatal",
-            action="Inspect the link if it recurs.",
-        )
-    if event.kind != "xid":
-        message, action = _OTHERS[event.kind]
-        return Finding(
-            code=event.kind, severity="warn", message=message + (f" ({event.pci})" if event.pci else ""), action=action
-        )
-    xid = find_xid(event.code)
-    severity: Severity = xid.severity
-    meaning, action = xid.meaning, xid.action
-    if event.code in _FLAGGED and event.fatal:
-        severity, action = "fail", "Drain the node and reset the GPU. Contact the vendor if it recurs."
-    elif event.code == _RECOVERY_ACTION and (
-        wanted := re.search(r"to 0x([0-9a-f]+) \(([^)]*)\)", event.text, re.IGNORECASE)
-    ):
-        severity, action = (
-            ("fail", f"Carry out the driver's request: {wanted[2]}.") if int(wanted[1], 16) else ("info", "")
-        )
-        meaning = meaning if action else "the driver no longer asks for a recovery action"
-    elif (
-        event.code in (13, 31)
-        and len(event.processes) >= _MANY_PROGRAMS
-        and not any(other.code == event.code and other.pci != event.pci for other in events)
-    ):
-        severity, action = "warn", "Different programs fault on this GPU alone: run `nodeproof check --level standard`."
-    elif xid.blame == "driver" and event.count > 1:
-        severity = "warn"
-    elif (
-        xid.blame == "follower"
-        and find_xid(event.caused_by).severity == "fail"
-        and all(other.code != event.caused_by for other in events)
-    ):
-        severity, action = "warn", f"Find the Xid {event.caused_by} behind it, which this log no longer holds."
-    blame = {"application": "; the hardware is not to blame"}.get(xid.blame, "") if severity == "info" else ""
-    return Finding(
-        code=f"xid-{xid.blame}",
-        severity=severity,
-        xid=event.code,
-        message=f"GPU {event.pci} reported Xid {event.code}: {meaning}{blame}",
-        action=action,
+        all_well = node.well.issuperset(node.gpus.values())
+        return "the fabric is up and every GPU is well now" if node.fabric_registered and all_well else None
+    return None if _is_recent(event) else "it has not recurred for a day"
+
+
+def _why_xid_is_past(event: KernelEvent, node: NodeNow) -> str | None:
+    index = node.gpus.get(event.pci or "")
+    if index is not None:
+        return "the GPU is well now" if index in node.well else None
+    # A container sees the whole host's log. But the driver lists no lost GPU either, and that takes a reboot to mend.
+    if node.gpus and node.all_readable and event.code != FELL_OFF_THE_BUS:
+        return "it concerns a GPU that this process has not been given"
+    return None
+
+
+def _as_past(finding: Finding, event: KernelEvent, reason: str) -> Finding:
+    return replace(
+        finding,
+        severity="warn" if _is_recent(event) else "info",
+        message=f"{finding.message} It is past: {reason}.",
+        action="Nothing now. Contact the vendor if it recurs." if finding.severity == "fail" else finding.action,
     )
+
+
+def _is_recent(event: KernelEvent) -> bool:
+    return event.age is None or event.age < _RECENT_SECONDS
 
 
 def _when(event: KernelEvent) -> str:
-    times = f"Logged {event.count:,} times" if event.count > 1 else ""
+    """A sentence on how often and how long ago, after a space, or nothing."""
+    repeated = event.count > 1
+    logged = f"Logged {event.count:,} times" if repeated else "Logged"
     if event.during_run:
-        return f" {times or 'Logged'} during this run."
-    if event.age is None or event.age < 60:
-        return f" {times}." if times else ""
-    unit, size = next(
-        pair for pair in (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1)) if event.age >= 2 * pair[1]
-    )
-    return f" {times}{', the latest' if times else 'It is'} {event.age / size:.0f} {unit} old."
+        return f" {logged} during this run."
+    if event.age is None or event.age < _MINUTE:
+        return f" {logged}." if repeated else ""
+    age = _rounded_age(event.age)
+    return f" {logged}, the latest {age} old." if repeated else f" It is {age} old."
+
+
+def _rounded_age(seconds: float) -> str:
+    for unit, size in (("days", _DAY), ("hours", _HOUR), ("minutes", _MINUTE)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"

@@ -10,6 +10,7 @@ from nodeproof.probes.nvidia.nvml import Nvml, NvmlError
 from nodeproof.probes.recording import Recording
 from nodeproof.records.health import GpuHealth, TelemetryReading
 from nodeproof.records.inventory import DriverState, Gpu, pci_address
+from nodeproof.records.nvml_codes import HealthCodes, subject_of
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _CORRECTED, _UNCORRECTED = 0, 1
@@ -108,6 +109,12 @@ def read_health(nvml: Nvml, index: int) -> GpuHealth:
     fabric = ask("GetGpuFabricInfoV") or ask("GetGpuFabricInfo")
     links = {link: up for link in range(_MAX_NVLINKS) if (up := ask("GetNvLinkState", link)) is not None}
     active = [link for link, up in links.items() if up]
+    codes = HealthCodes(
+        recovery_action=ask("GetFieldValues", _RECOVERY_ACTION, 0),
+        fabric_state=_member(fabric, "state"),
+        fabric_status=_member(fabric, "status"),
+        fabric_health=_member(fabric, "healthSummary"),
+    )
     health = GpuHealth(
         gpu=index,
         ecc_corrected=ask("GetTotalEccErrors", _CORRECTED, _VOLATILE),
@@ -121,20 +128,17 @@ def read_health(nvml: Nvml, index: int) -> GpuHealth:
         remap_failed=_flag(_member(remapped, 3)),
         retired_pages=sum(map(len, retired)) if retired else None,
         retirement_pending=_flag(ask("GetRetiredPagesPendingStatus")),
-        recovery_action=ask("GetFieldValues", _RECOVERY_ACTION, 0),
         pcie_replays=ask("GetPcieReplayCounter"),
         nvlinks=len(links) or None,
         nvlinks_up=len(active) if links else None,
         nvlink_errors=_nvlink_errors(nvml, index, active),
-        fabric_state=_member(fabric, "state"),
-        fabric_status=_member(fabric, "status"),
-        fabric_health=_member(fabric, "healthSummary"),
         temperature_c=ask("GetTemperature", 0),
         utilization=_member(ask("GetUtilizationRates"), "gpu"),
         memory_used_bytes=_member(ask("GetMemoryInfo"), "used"),
         processes=ask("GetComputeRunningProcesses"),
+        **codes.in_words(),
     )
-    health.unreadable = {query: str(error) for query, error in nvml.errors.items()}
+    health.unreadable = {subject_of(query): str(error) for query, error in nvml.errors.items()}
     health.lost = any(error.lost for error in nvml.errors.values())
     return health
 

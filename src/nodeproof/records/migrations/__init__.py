@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from nodeproof.records.migrations.health import translate_health
 from nodeproof.records.migrations.metrics import declare_metrics
 
 
 def migrate_run(document: dict[str, Any]) -> None:
     """Changes `document` in place. What is malformed is left for the conversion to report."""
     declare_metrics(document)
+    translate_health(document)

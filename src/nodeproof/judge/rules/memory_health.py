@@ -1,0 +1,61 @@
+"""A GPU's memory errors, and the rows and pages that it has replaced."""
+
+from collections.abc import Iterator
+
+from nodeproof.records.health import GpuHealth, rise
+from nodeproof.records.results import Finding
+
+# DCGM's limits.
+_MAX_UNCORRECTED_REMAPS = 512
+_MAX_RETIRED_PAGES = 63
+_MAX_CORRECTED_REMAPS = 10  # above this, most nodes of SuperBench's study slowed down
+_MAX_CORRECTED_ERRORS_A_MINUTE = 10
+
+_RETURN_IT = "Take the GPU out of service and contact the vendor."
+
+
+def memory_findings(before: GpuHealth | None, after: GpuHealth, minutes: float) -> Iterator[Finding]:
+    yield from _uncorrected_findings(before, after)
+    corrected = rise(before.ecc_corrected, after.ecc_corrected) if before else 0
+    if corrected > _MAX_CORRECTED_ERRORS_A_MINUTE * minutes:
+        message = f"GPU {after.gpu} corrected {corrected} memory errors during this run."
+        yield Finding("ecc-corrected", "warn", message, "Watch it: such a rate often comes before a failure.")
+    if after.sram_threshold_exceeded:
+        message = f"GPU {after.gpu} has passed the vendor's limit of uncorrectable SRAM errors."
+        yield Finding("sram-errors", "fail", message, _RETURN_IT)
+    yield from _remap_findings(after)
+    yield from _wear_findings(after)
+
+
+def _uncorrected_findings(before: GpuHealth | None, after: GpuHealth) -> Iterator[Finding]:
+    new = rise(before.ecc_uncorrected, after.ecc_uncorrected) if before else 0
+    if new > 0:
+        message = f"GPU {after.gpu} had {new} uncorrectable memory errors during this run."
+        yield Finding("ecc-uncorrected", "fail", message, _RETURN_IT)
+    elif after.ecc_uncorrected:
+        when = "since its last reset, none in this run" if before else "since its last reset"
+        message = f"GPU {after.gpu} has had {after.ecc_uncorrected} uncorrectable memory errors {when}."
+        action = "Restart jobs that were running then, and reset the GPU when it is free."
+        yield Finding("ecc-uncorrected-earlier", "warn", message, action)
+    elif earlier := after.lifetime_ecc_uncorrected:
+        message = f"GPU {after.gpu} had {earlier} uncorrectable memory errors earlier in its life."
+        yield Finding("ecc-history", "info", message)
+
+
+def _remap_findings(health: GpuHealth) -> Iterator[Finding]:
+    if health.remap_failed:
+        yield Finding("remap-failed", "fail", f"GPU {health.gpu} could not remap a faulty memory row.", _RETURN_IT)
+    elif health.remap_pending or health.retirement_pending:
+        message = f"GPU {health.gpu} still uses faulty memory that is marked for replacement."
+        yield Finding("remap-pending", "fail", message, "Drain the node and reset the GPU.")
+
+
+def _wear_findings(health: GpuHealth) -> Iterator[Finding]:
+    rows = health.remapped_uncorrected or 0
+    pages = health.retired_pages or 0
+    if rows >= _MAX_UNCORRECTED_REMAPS or pages >= _MAX_RETIRED_PAGES:
+        message = f"GPU {health.gpu} has replaced {max(rows, pages)} faulty rows or pages of memory."
+        yield Finding("memory-worn", "fail", message, _RETURN_IT)
+    elif (health.remapped_corrected or 0) > _MAX_CORRECTED_REMAPS:
+        message = f"GPU {health.gpu} has remapped {health.remapped_corrected} memory rows after corrected errors."
+        yield Finding("many-remaps", "warn", message, "Watch its speed, and plan to replace it.")
