@@ -5,19 +5,28 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+LogClock = Literal["uptime", "calendar", "yearless"]
+
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_SECONDS = 366 * 86400
 _LEAP_YEAR = 2024  # stands in where a stamp has no year, so that 29 February parses
 
 _KMSG = re.compile(r"\d+,\d+,(\d{1,18}),[^;]*;")
 _UPTIME = re.compile(r"\[\s*(\d{1,10}\.\d+)\]")
-_ISO = re.compile(r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d):(\d\d)")
-_NAMED = re.compile(rf"({'|'.join(_MONTHS)})\s+(\d\d?) (\d\d):(\d\d):(\d\d)(?: (\d{{4}})\b)?", re.IGNORECASE)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
+_NAMED = re.compile(
+    rf"(?P<month>{'|'.join(_MONTHS)})\s+(?P<day>\d\d?) (?P<time>\d\d:\d\d:\d\d)(?: (?P<year>\d{{4}})\b)?",
+    re.IGNORECASE,
+)
+# How far into a line a stamp may lie, so that a date in the message itself is not taken for one.
+_ISO_START = 21
+_NAMED_END = 48
+_UPTIME_END = 80
 
 
 @dataclass(frozen=True)
 class Stamp:
-    clock: Literal["uptime", "calendar", "yearless"]
+    clock: LogClock
     seconds: float
 
     def since(self, earlier: "Stamp") -> float | None:
@@ -34,19 +43,24 @@ class Stamp:
 
 
 def stamp_of(line: str) -> Stamp | None:
-    head = line[:80]
+    head = line[:_UPTIME_END]
     if found := _KMSG.match(head):
         return Stamp("uptime", int(found[1]) / 1e6)
+    if (found := _ISO.search(head)) and found.start() <= _ISO_START:
+        return _dated("calendar", found[0])
+    if found := _NAMED.search(head[:_NAMED_END]):
+        month = _MONTHS.index(found["month"].lower()) + 1
+        iso = f"{found['year'] or _LEAP_YEAR}-{month:02}-{found['day']:0>2}T{found['time']}"
+        return _dated("calendar" if found["year"] else "yearless", iso)
+    if found := _UPTIME.search(head):
+        return Stamp("uptime", float(found[1]))
+    return None
+
+
+def _dated(clock: LogClock, iso: str) -> Stamp | None:
+    """A time with no offset is taken as UTC, which is right for the differences within one log."""
     try:
-        if found := _ISO.search(head[:40]):
-            year, month, day, hour, minute, second = map(int, found.groups())
-            return Stamp("calendar", datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp())
-        if found := _NAMED.search(head[:48]):
-            day, hour, minute, second = map(int, found.groups()[1:5])
-            moment = datetime(
-                int(found[6] or _LEAP_YEAR), _MONTHS.index(found[1].lower()) + 1, day, hour, minute, second, tzinfo=UTC
-            )
-            return Stamp("calendar" if found[6] else "yearless", moment.timestamp())
+        moment = datetime.fromisoformat(iso)
     except ValueError:
         return None
-    return Stamp("uptime", float(found[1])) if (found := _UPTIME.search(head)) else None
+    return Stamp(clock, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
