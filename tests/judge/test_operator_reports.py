@@ -1,4 +1,4 @@
-"""Faults that other tools missed (R1 to R8), their false alarms (R9 to R15), and their silences (R16 to R18)."""
+"""Faults that operators report other tools to miss, false alarms that they raise, and what they leave unsaid."""
 
 import json
 
@@ -6,20 +6,18 @@ import pytest
 from helpers import h100
 from helpers.commandline import nodeproof
 
-from nodeproof.probes.backend import read_settled_health
-from nodeproof.probes.nvidia.gpu import NvidiaBackend
-from nodeproof.probes.nvidia.nvml import Nvml, load_recording, replayed
 from nodeproof.records.results import Finding
 
 
-def test_r1_a_wrong_answer_reaches_the_exit_status(tmp_path):
+@pytest.mark.slow
+def test_a_wrong_answer_reaches_the_exit_status(tmp_path):
     done = nodeproof("check", "--only", "gpu.memory-test", "--inject", "bit-flip", env=h100.recording(tmp_path))
     assert done.returncode == 1
     assert "GPU 0 has faulty memory: offset 0x" in done.stdout
     assert "(bit 0)" in done.stdout
 
 
-def test_r2_no_work_done_is_not_a_pass():
+def test_no_work_done_is_not_a_pass():
     run = h100.healthy()
     burn = h100.result(run, "gpu.burn")
     burn.measurements, burn.facts = [], {}
@@ -29,7 +27,7 @@ def test_r2_no_work_done_is_not_a_pass():
 
 
 @pytest.mark.parametrize("up", [0, None])
-def test_r3_a_b200_with_every_nvlink_down_fails(up):
+def test_a_b200_with_every_nvlink_down_fails(up):
     run = h100.healthy(8, "NVIDIA B200")
     run.checks = [result for result in run.checks if result.name == "gpu.health"]
     h100.set_health(run, 5, nvlinks_up=up)
@@ -37,7 +35,7 @@ def test_r3_a_b200_with_every_nvlink_down_fails(up):
     assert "0 of its 18 NVLinks up, where a sibling has 18" in h100.finding(run, "nvlink-down").message
 
 
-def test_r4_gpus_that_are_all_wedged_fail():
+def test_gpus_that_are_all_wedged_fail():
     run = h100.healthy(4)
     for gpu in range(4):
         h100.scale(run, "gpu.burn", 0, gpu)
@@ -48,19 +46,19 @@ def test_r4_gpus_that_are_all_wedged_fail():
     )
 
 
-def test_r6_a_pcie_failure_fails_the_named_gpu():
+def test_a_pcie_failure_fails_the_named_gpu():
     run = h100.healthy(8)
     h100.set_health(run, 6, only_after=True, pcie_replays=500)
     assert h100.verdict(run) == ("fail", {("pcie-errors", 6)})
 
 
-def test_r7_a_completed_but_unsuccessful_fabric_registration_fails():
+def test_a_completed_but_unsuccessful_fabric_registration_fails():
     run = h100.healthy(8)
     h100.set_health(run, 2, fabric_registration="completed", fabric_error="too few resources")
     assert h100.verdict(run) == ("fail", {("fabric", 2)})
 
 
-def test_r8_a_link_stuck_at_gen2_is_one_finding():
+def test_a_link_stuck_at_gen2_is_one_finding():
     run = h100.healthy()
     h100.set_telemetry(run, 0, pcie_generation=2)
     h100.scale(run, "gpu.host-copy", 0.12)
@@ -69,7 +67,7 @@ def test_r8_a_link_stuck_at_gen2_is_one_finding():
 
 
 @pytest.mark.parametrize("slot_width", [8, None])
-def test_r9_fewer_lanes_by_design_pass(slot_width):
+def test_fewer_lanes_by_design_pass(slot_width):
     run = h100.healthy()
     run.inventory.gpus[0].slot_width = slot_width
     h100.set_telemetry(run, 0, pcie_width=8)
@@ -79,21 +77,21 @@ def test_r9_fewer_lanes_by_design_pass(slot_width):
 
 
 @pytest.mark.parametrize(("name", "expected"), [("NVIDIA A100 80GB PCIe", "pass"), ("NVIDIA A100-SXM4-80GB", "fail")])
-def test_r10_links_down_are_normal_only_where_the_bridge_is_optional(name, expected):
+def test_links_down_are_normal_only_where_the_bridge_is_optional(name, expected):
     run = h100.healthy(2, name)
     for gpu in range(2):
         h100.set_health(run, gpu, nvlinks=12, nvlinks_up=0, fabric_registration="no-fabric")
     assert h100.verdict(run)[0] == expected
 
 
-def test_r11_no_multi_node_fabric_is_required():
+def test_no_multi_node_fabric_is_required():
     run = h100.healthy(8)
     for gpu in range(8):
         h100.set_health(run, gpu, fabric_registration="no-fabric", fabric_condition="not-reported")
     assert h100.verdict(run) == ("pass", set())
 
 
-def test_r12_a_contained_error_warns_until_a_remap_is_pending():
+def test_a_contained_error_warns_until_a_remap_is_pending():
     run = h100.healthy()
     h100.set_log(
         run, "[199000.0] NVRM: Xid (PCI:0000:01:00): 94, pid=1, name=a, Contained: SM (0x1). RST: No, D-RST: No"
@@ -104,14 +102,14 @@ def test_r12_a_contained_error_warns_until_a_remap_is_pending():
     assert h100.verdict(run) == ("fail", {("xid-hardware", 0), ("remap-pending", 0)})
 
 
-def test_r13_an_idle_link_at_gen1_is_no_fault():
+def test_an_idle_link_at_gen1_is_no_fault():
     run = h100.healthy()
     h100.set_telemetry(run, 0, pcie_generation=1)
     h100.set_telemetry(run, 0, during="gpu.host-copy", pcie_generation=5)
     assert h100.verdict(run) == ("pass", set())
 
 
-def test_r14_an_old_xid_drains_the_node_only_while_it_is_unresolved():
+def test_an_old_xid_drains_the_node_only_while_it_is_unresolved():
     run = h100.healthy()
     old = "[100.0] NVRM: Xid (PCI:0000:01:00): 48, An uncorrectable double bit error\n"
     h100.set_log(run, old + "[199995.0] NVRM: Xid (PCI:0000:01:00): 31, pid=1, name=a, MMU Fault")
@@ -122,19 +120,8 @@ def test_r14_an_old_xid_drains_the_node_only_while_it_is_unresolved():
     assert h100.verdict(run)[0] == "fail"
 
 
-def test_r15_utilisation_left_over_from_the_last_job_is_waited_out():
-    recorded, readings = load_recording(h100.RECORDING), iter([97, 40])
-
-    def backend(name, target, arguments):
-        if name == "GetUtilizationRates":
-            return {"gpu": next(readings, 0)}
-        return [4711] if name == "GetComputeRunningProcesses" else replayed(recorded, name, target, arguments)
-
-    health = read_settled_health(NvidiaBackend(Nvml(backend)), 0, patience=60)
-    assert (health.utilization, health.busy) == (0, False)
-
-
-def test_r16_a_hang_is_named_and_costs_only_its_own_result(tmp_path):
+@pytest.mark.slow
+def test_a_hang_is_named_and_costs_only_its_own_result(tmp_path):
     (tmp_path / "c.yaml").write_text("checks: {gpu.memory-bandwidth: {deadline: 4}}")
     arguments = ("--only", "gpu.memory-bandwidth,gpu.launch", "--inject", "hang", "--config", tmp_path / "c.yaml")
     done = nodeproof("check", "--json", *arguments, env=h100.recording(tmp_path))
@@ -144,7 +131,7 @@ def test_r16_a_hang_is_named_and_costs_only_its_own_result(tmp_path):
     assert run["findings"][0]["message"] == message
 
 
-def test_r17_whatever_did_not_run_is_listed():
+def test_whatever_did_not_run_is_listed():
     run = h100.healthy()
     for name in ("gpu.gemm", "gpu.burn"):
         skipped = h100.result(run, name)

@@ -39,9 +39,9 @@ def read_driver() -> tuple[DriverState, Recording]:
         return DriverState(status="missing" if error.no_driver else "broken", error=str(error)), Recording()
 
 
-def read_settled_health(backend: Backend, index: int, patience: float = 2.0) -> GpuHealth:
+def read_settled_health(backend: Backend, index: int, timeout: float = 2.0) -> GpuHealth:
     """Health once the GPU is idle. Utilisation is an average, so it lingers after a job has ended."""
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + timeout
     readings = poll(lambda: backend.read_health(index), _SETTLE_INTERVAL)
     return next(health for moment, health in readings if not health.busy or moment >= give_up)
 

@@ -8,6 +8,8 @@ import socket
 from importlib import metadata
 from pathlib import Path
 
+import psutil
+
 from nodeproof.probes import infiniband, pci
 from nodeproof.probes.sysfs import SYS, entries, read, read_int
 from nodeproof.records.inventory import Inventory, NumaNode
@@ -24,7 +26,7 @@ _VARIABLES = (
 
 
 def describe_host() -> Inventory:
-    """All of the inventory that does not need NVML."""
+    """All of the inventory that needs no GPU driver."""
     return Inventory(
         hostname=socket.gethostname(),
         os=_first(r'^PRETTY_NAME="?([^"\n]*)', Path("/etc/os-release")) or platform.system(),
@@ -32,11 +34,11 @@ def describe_host() -> Inventory:
         machine=platform.machine(),
         cpu=_first(r"^model name\s*: (.*)", Path("/proc/cpuinfo")) or platform.machine(),
         cpus=len(os.sched_getaffinity(0)),
-        memory_bytes=_kibibytes("MemTotal", Path("/proc/meminfo")),
+        memory_bytes=psutil.virtual_memory().total,
         numa=numa_nodes(),
         python=platform.python_version(),
         torch=_installed("torch"),
-        pci_gpus=pci.nvidia_gpus(),
+        pci_gpus=pci.accelerators(),
         infiniband=infiniband.adapters(),
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )
@@ -49,7 +51,7 @@ def numa_nodes(sys: Path = SYS) -> list[NumaNode]:
         NumaNode(
             index=int(folder.name.removeprefix("node")),
             cpus=sorted(parse_cpu_list(read(folder / "cpulist") or "") & allowed),
-            memory_bytes=_kibibytes("MemTotal", folder / "meminfo"),
+            memory_bytes=_numa_memory(folder),
         )
         for folder in entries(sys / "devices/system/node", "node[0-9]*")
     ]
@@ -63,30 +65,32 @@ def parse_cpu_list(text: str) -> set[int]:
 
 def usable_cpus(sys: Path = SYS) -> int:
     """How many threads can really run at once: a container's quota may be far below the cores that it sees."""
-    cgroup = sys / "fs/cgroup"
-    quota = (read(cgroup / "cpu.max") or "").split() or [
-        read(cgroup / "cpu/cpu.cfs_quota_us") or "",
-        read(cgroup / "cpu/cpu.cfs_period_us") or "",
-    ]
     cores = len(os.sched_getaffinity(0))
-    return min(cores, math.ceil(int(quota[0]) / int(quota[1]))) if all(map(str.isdigit, quota)) else cores
+    quota = _cpu_quota(sys / "fs/cgroup")
+    return cores if quota is None else min(cores, math.ceil(quota))
+
+
+def _cpu_quota(cgroup: Path) -> float | None:
+    """In CPUs, by version 2 of cgroups or else version 1. They spell "no quota" as "max" and -1."""
+    quota, _, period = (read(cgroup / "cpu.max") or "").partition(" ")
+    if not quota:
+        quota = read(cgroup / "cpu/cpu.cfs_quota_us") or ""
+        period = read(cgroup / "cpu/cpu.cfs_period_us") or ""
+    return int(quota) / int(period) if quota.isdigit() and period.isdigit() else None
 
 
 def available_memory(sys: Path = SYS) -> int:
     """Bytes that can be taken without swapping or passing a container's limit."""
+    available: int = psutil.virtual_memory().available
     limit = read_int(sys / "fs/cgroup/memory.max") or read_int(sys / "fs/cgroup/memory/memory.limit_in_bytes")
-    known = [size for size in (_kibibytes("MemAvailable", Path("/proc/meminfo")), limit) if size]
-    return min(known, default=1 << 30)
+    return min(available, limit) if limit else available
 
 
 def file_system_of(folder: Path) -> str | None:
-    mounts = [line.split() for line in (read(Path("/proc/self/mounts")) or "").splitlines()]
-    above = [
-        (len(mount[1]), order, mount[2])
-        for order, mount in enumerate(mounts)
-        if folder.resolve().is_relative_to(mount[1])
-    ]
-    return max(above)[2] if above else None
+    path = folder.resolve()
+    above = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    above.sort(key=lambda mount: len(mount.mountpoint))  # of two at one place, the later hides the earlier
+    return str(above[-1].fstype) if above else None
 
 
 def _first(pattern: str, path: Path) -> str | None:
@@ -94,8 +98,8 @@ def _first(pattern: str, path: Path) -> str | None:
     return match[1] if match else None
 
 
-def _kibibytes(name: str, path: Path) -> int | None:
-    size = _first(rf"{name}:\s*(\d+) kB", path)
+def _numa_memory(node: Path) -> int | None:
+    size = _first(r"MemTotal:\s*(\d+) kB", node / "meminfo")
     return int(size) * 1024 if size else None
 
 

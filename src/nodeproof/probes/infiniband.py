@@ -44,4 +44,4 @@ def _read_port(folder: Path) -> InfinibandPort:
 def _state(path: Path) -> str | None:
     """The name in a line such as "4: ACTIVE"."""
     text = read(path)
-    return text.partition(": ")[2] or text if text else None
+    return text.rpartition(": ")[2] if text else None

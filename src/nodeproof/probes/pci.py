@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeproof.probes.sysfs import SYS, entries, read, read_int
+from nodeproof.catalog.accelerators import find_accelerator
+from nodeproof.probes.sysfs import SYS, entries, read_int
 from nodeproof.records.inventory import PciGpu, pci_address
 
-_NVIDIA = "0x10de"
+_WIDEST_SLOT = 16
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,28 @@ class PciLocation:
     slot_width: int | None = None
 
 
-def nvidia_gpus(sys: Path = SYS) -> list[PciGpu]:
-    return [
-        PciGpu(
-            pci=pci_address(device.name) or device.name,
-            device_id=read(device / "device") or "",
-            driver=(device / "driver").resolve().name if (device / "driver").exists() else None,
-        )
-        for device in entries(sys / "bus/pci/devices")
-        if read(device / "vendor") == _NVIDIA and (read(device / "class") or "").startswith("0x03")
-    ]
+def accelerators(sys: Path = SYS) -> list[PciGpu]:
+    """Every vendor's GPUs and other accelerators, whether or not we can test them."""
+    cards = [_accelerator_at(device) for device in entries(sys / "bus/pci/devices")]
+    return [card for card in cards if card is not None]
+
+
+def _accelerator_at(device: Path) -> PciGpu | None:
+    vendor_id, device_id, class_code = (read_int(device / name, base=16) for name in ("vendor", "device", "class"))
+    if vendor_id is None or device_id is None or class_code is None:
+        return None
+    kind = find_accelerator(vendor_id, device_id, class_code)
+    if kind is None or (device / "physfn").exists():  # a virtual function of a card that is listed itself
+        return None
+    driver = device / "driver"
+    return PciGpu(
+        pci=pci_address(device.name) or device.name,
+        device_id=f"{device_id:#06x}",
+        driver=driver.resolve().name if driver.exists() else None,
+        vendor=kind.vendor,
+        vendor_id=f"{vendor_id:#06x}",
+        name=kind.name,
+    )
 
 
 def place_of(address: str, sys: Path = SYS) -> PciLocation:
@@ -37,5 +50,5 @@ def place_of(address: str, sys: Path = SYS) -> PciLocation:
         numa=numa if numa is not None and numa >= 0 else None,
         root_port=ports[-1].name if ports else None,
         # A hypervisor's emulated port reports 32 lanes or none, which says nothing of the real slot.
-        slot_width=width if width and width <= 16 else None,
+        slot_width=width if width and width <= _WIDEST_SLOT else None,
     )

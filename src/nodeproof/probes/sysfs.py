@@ -12,9 +12,9 @@ def read(path: Path) -> str | None:
         return None
 
 
-def read_int(path: Path) -> int | None:
+def read_int(path: Path, base: int = 10) -> int | None:
     try:
-        return int(read(path) or "")
+        return int(read(path) or "", base)
     except ValueError:
         return None
 

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of NVML or of a GPU
+Vendor = Literal["nvidia", "amd", "intel", "other"]
+
+SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of the driver or of a GPU
 
 
 @dataclass(kw_only=True, slots=True)
@@ -19,8 +21,9 @@ class DriverState:
 
 @dataclass(kw_only=True, slots=True)
 class Gpu:
-    index: int  # as nvidia-smi numbers it
+    index: int  # as its vendor's tool numbers it
     name: str = "unknown"
+    vendor: Vendor = "nvidia"
     uuid: str | None = None
     pci: str | None = None  # dddd:bb:dd
     serial: str | None = None
@@ -41,8 +44,8 @@ class Gpu:
     slices: list[str] = field(default_factory=list)  # UUIDs of the MIG slices that this process may use
     virtual: bool = False  # a time-shared vGPU
     visible: bool = True  # False when CUDA_VISIBLE_DEVICES leaves it out
-    error: str | None = None  # why NVML could not describe it
-    lost: bool = False  # NVML says that it has fallen off the bus or needs a reset
+    error: str | None = None  # why the driver could not describe it
+    lost: bool = False  # the driver says that it has fallen off the bus or needs a reset
 
     @property
     def cuda_name(self) -> str:
@@ -52,11 +55,20 @@ class Gpu:
 
 @dataclass(kw_only=True, slots=True)
 class PciGpu:
-    """An NVIDIA GPU as the PCI bus shows it, with or without a working driver."""
+    """A GPU or another accelerator as the PCI bus shows it, with or without a working driver."""
 
     pci: str
     device_id: str
     driver: str | None = None
+    # Runs that lack these listed only NVIDIA's cards.
+    vendor: Vendor = "nvidia"
+    vendor_id: str = "0x10de"
+    name: str = "NVIDIA GPU"
+
+    @property
+    def model(self) -> str:
+        """Its name, and its IDs as `lspci -nn` prints them."""
+        return f"{self.name} [{self.vendor_id.removeprefix('0x')}:{self.device_id.removeprefix('0x')}]"
 
 
 @dataclass(kw_only=True, slots=True)
@@ -80,7 +92,7 @@ class Inventory:
     torch: str | None = None
     driver: str | None = None
     driver_cuda: str | None = None  # the newest CUDA that the driver supports
-    nvml_error: str | None = None
+    nvml_error: str | None = None  # why the driver cannot be used
     gpus: list[Gpu] = field(default_factory=list)
     pci_gpus: list[PciGpu] = field(default_factory=list)
     infiniband: list[str] = field(default_factory=list)  # adapters
@@ -96,4 +108,7 @@ _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\
 def pci_address(address: str) -> str | None:
     """dddd:bb:dd, from NVML's form with its long domain, the kernel's with a function, or an Xid's."""
     match = _PCI_ADDRESS.fullmatch(address.strip())
-    return f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}".lower() if match else None
+    if match is None:
+        return None
+    domain, bus, device = match.groups(default="0")
+    return f"{int(domain, 16):04x}:{bus}:{device}".lower()

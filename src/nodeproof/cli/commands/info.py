@@ -24,11 +24,10 @@ def command(
         found = survey(pool)
     if record is not None:
         save_recording(found.recording, record)
+    simulated = replay_path() is not None
     if as_json:
-        print_json(
-            {**msgspec.to_builtins(found.inventory), "health": found.health, "simulated": replay_path() is not None}
-        )
+        print_json({**msgspec.to_builtins(found.inventory), "health": found.health, "simulated": simulated})
         return
-    if replay_path() is not None:
+    if simulated:
         print("SIMULATED: the GPUs come from a recording.")
     print_inventory(open_console(), found.inventory, found.health.ports)

@@ -25,9 +25,8 @@ def run(context: Context, settings: Settings) -> None:
         if port.rate_gbps is not None:
             context.measure("rate", [port.rate_gbps], verified=True, part=port.name)
     if unreadable := [port.name for port in ports if port.state is None]:
-        context.observe(
-            "note", "not-seen", f"The state of {', '.join(unreadable)} cannot be read.", "Check the adapter's driver."
-        )
+        message = f"The state of {', '.join(unreadable)} cannot be read."
+        context.observe("note", "not-seen", message, "Check the adapter's driver.")
 
 
 CHECK = Check(

@@ -1,0 +1,111 @@
+"""The rules for a window of telemetry, on either side of each limit."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import h100
+
+from nodeproof.judge.rules.telemetry import cause_of_slowness, judge_load, load_findings
+from nodeproof.records.health import ClockEvent, Telemetry, TelemetryReading
+from nodeproof.records.inventory import Gpu
+from nodeproof.records.limits import Limits
+
+GPU = Gpu(index=0, max_sm_clock_mhz=2000, max_memory_clock_mhz=2000)
+HEAT = ClockEvent.SOFTWARE_THERMAL
+SLOWDOWN = ClockEvent.HARDWARE_SLOWDOWN
+BRAKE = ClockEvent.POWER_BRAKE
+
+
+def window(events, **columns):
+    """One reading a second, for each of these clock events."""
+    steady = {"sm_clock_mhz": 2000, "memory_clock_mhz": 2000, "temperature_c": 60} | columns
+    series = Telemetry(gpu=0)
+    for second, bits in enumerate(events):
+        series.add(second, TelemetryReading(clock_events=bits, **steady))
+    return series
+
+
+def first(count, event, of=100):
+    return [event] * count + [0] * (of - count)
+
+
+def last(count, event, of):
+    return first(count, event, of)[::-1]
+
+
+def rated(series, limits=None):
+    findings = load_findings(GPU, series, series, limits or Limits(), full_load=True)
+    return {finding.code: finding.severity for finding in findings}
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        (first(2, HEAT), {}),
+        (first(3, HEAT), {"thermal-slowdown": "warn"}),
+        (first(24, HEAT), {"thermal-slowdown": "warn"}),
+        (first(25, HEAT), {"thermal-slowdown": "fail"}),
+        (last(24, HEAT, of=300), {"thermal-slowdown": "warn"}),
+        (last(25, HEAT, of=300), {"thermal-slowdown": "fail"}),
+        (last(3, HEAT, of=29), {"thermal-slowdown": "warn"}),
+        (last(3, HEAT, of=30), {"thermal-slowdown": "fail"}),
+        (first(4, SLOWDOWN), {}),
+        (first(5, SLOWDOWN), {"hardware-slowdown": "fail"}),
+        (first(2, SLOWDOWN, of=10), {}),
+        (first(3, SLOWDOWN, of=10), {"hardware-slowdown": "fail"}),
+        (first(1, BRAKE), {"power-brake": "fail"}),
+        (first(50, BRAKE | SLOWDOWN), {"power-brake": "fail"}),
+        (first(100, ClockEvent.POWER_CAP), {}),
+        ([None], {"not-seen": "warn"}),
+    ],
+)
+def test_throttling_is_judged_by_how_long_it_lasts(events, expected):
+    assert rated(window(events)) == expected
+
+
+def test_a_thermal_limit_of_zero_fails_any_slowdown_and_no_cool_gpu():
+    assert rated(window(first(0, HEAT)), Limits(thermal_share=0)) == {}
+    assert rated(window(first(1, HEAT)), Limits(thermal_share=0)) == {"thermal-slowdown": "fail"}
+
+
+@pytest.mark.parametrize(("degrees", "wedged"), [(-20, True), (-19, False), (149, False), (150, True)])
+def test_an_impossible_temperature(degrees, wedged):
+    assert ("invalid-telemetry" in rated(window([0], temperature_c=degrees))) == wedged
+
+
+def test_no_readings_are_expected_of_a_light_load_or_a_virtual_gpu():
+    empty = Telemetry(gpu=0)
+    assert load_findings(GPU, empty, empty, Limits(), full_load=False) == []
+    assert load_findings(replace(GPU, virtual=True), empty, empty, Limits(), full_load=True) == []
+
+
+@pytest.mark.parametrize(
+    ("events", "columns", "cause"),
+    [
+        *((first(10, event), {}, "no cause") for event in (BRAKE, HEAT, SLOWDOWN)),
+        (first(11, BRAKE), {}, "power brake"),
+        (first(11, HEAT), {}, "Heat"),
+        (first(11, SLOWDOWN), {}, "hardware slowdown"),
+        (first(50, ClockEvent.APPLICATION_CLOCKS), {}, "no cause"),
+        (first(51, ClockEvent.APPLICATION_CLOCKS), {}, "locked"),
+        ([0], {"memory_clock_mhz": 1900}, "no cause"),
+        ([0], {"memory_clock_mhz": 1899}, "Its memory"),
+        ([0], {"sm_clock_mhz": 1800}, "no cause"),
+        (first(9, ClockEvent.POWER_CAP), {"sm_clock_mhz": 1799}, "locked"),
+        (first(10, ClockEvent.POWER_CAP), {"sm_clock_mhz": 1799}, "no cause"),
+        ([], {}, "No telemetry"),
+    ],
+)
+def test_the_cause_of_slowness_is_named(events, columns, cause):
+    assert cause in cause_of_slowness(GPU, window(events, **columns))[0]
+
+
+def test_a_window_holds_both_ends_of_each_span():
+    assert window([0] * 10).window([(1, 2), (None, 5), (7.5, 99)]).time == [1, 2, 8, 9]
+
+
+def test_the_full_load_is_found_under_any_name():
+    run = h100.healthy()
+    h100.set_telemetry(run, 0, during="gpu.burn", clock_events=SLOWDOWN)
+    h100.result(run, "gpu.burn").name = "site.burn"
+    assert [(finding.code, finding.check) for finding in judge_load(run)] == [("hardware-slowdown", "site.burn")]
