@@ -4,11 +4,14 @@ import json
 import os
 import signal
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from helpers.commandline import COMMAND
 from helpers.fleet_lab import Lab, finish, interrupt, start_grid_engine, start_ray, start_slurm, start_sshd, wait_for
+
+pytestmark = pytest.mark.slow
 
 STARTERS = {"ssh": start_sshd, "slurm": start_slurm, "sge": start_grid_engine, "ray": start_ray}
 AGENT, WORKER = "nodeproof.fleet.agent.server", "nodeproof.processes.fork_server"
@@ -45,11 +48,10 @@ def test_every_node_and_their_link_are_checked_and_settings_stay_text(cluster, t
 
 
 def test_a_command_gets_its_arguments_and_its_input_as_they_are(cluster):
+    given = dict(pairwise([*cluster.flags, True]))  # each flag, and the word after it
     script = f"""
 import asyncio, json
-from contextlib import nullcontext
-from nodeproof.cli.commands.fleet import *
-from nodeproof.fleet.hosts.parse import parse_hosts
+from nodeproof.fleet.launchers.table import choose_launcher
 
 async def echo(launcher, node):
     process = await launcher.start(node, ["sh", "-c", 'read -r line; printf "%s\\\\n" "$0|$line"', {AWKWARD!r}])
@@ -60,7 +62,7 @@ async def echo(launcher, node):
 async def main(launcher):
     print(json.dumps([line for line, _ in await asyncio.gather(*(echo(launcher, node) for node in launcher.nodes))]))
 
-with {cluster.launcher} as launcher:
+with choose_launcher({given!r})() as launcher:
     asyncio.run(main(launcher))
 """
     ended = cluster.lab.run(sys.executable, "-c", script, **cluster.where)

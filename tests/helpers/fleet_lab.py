@@ -158,9 +158,8 @@ def interrupt(process):
 class Cluster:
     """A lab, with the flags and the surroundings in which `nodeproof fleet` finds its nodes."""
 
-    def __init__(self, lab, flags, launcher, nodes=None, **where):
+    def __init__(self, lab, flags, nodes=None, **where):
         self.lab, self.flags, self.where = lab, flags, where
-        self.launcher = launcher  # Python source for a context manager that gives the launcher
         self.nodes = nodes or lab.hosts
 
     def start(self, *arguments):
@@ -185,7 +184,7 @@ def start_sshd(lab):
     for host in lab.hosts:
         wait_for(lambda host=host: lab.run("ss", "-Hltn", host=host).stdout, lab.logs)
     hosts = f"h[1-{len(lab.hosts)}]"
-    return Cluster(lab, ["--hosts", hosts], f"nullcontext(SshLauncher(parse_hosts({hosts!r})))")
+    return Cluster(lab, ["--hosts", hosts])
 
 
 def start_slurm(lab, extra=""):
@@ -219,7 +218,7 @@ def start_slurm(lab, extra=""):
         lab.serve("slurmd", "-D", host=host)
     wait_for(lambda: lab.run("sinfo", "-h", "-o", "%T %D").stdout.split() == ["idle", str(len(lab.hosts))], lab.logs)
     request = f"--nodes={len(lab.hosts)}"
-    return Cluster(lab, ["--slurm", "--slurm-args", request], f"slurm_launcher([{request!r}])")
+    return Cluster(lab, ["--slurm", "--slurm-args", request])
 
 
 def start_grid_engine(lab):
@@ -262,7 +261,7 @@ def start_grid_engine(lab):
     """)
     wait_for((lab.folder / "job.env").exists, lambda: lab.logs() + lab.run("qstat", "-f", "-j", "1").stdout)
     variables = dict(line.split("=", 1) for line in (lab.folder / "job.env").read_text().splitlines())
-    return Cluster(lab, ["--sge"], "nullcontext(GridEngineLauncher())", host=variables["HOSTNAME"], env=variables)
+    return Cluster(lab, ["--sge"], host=variables["HOSTNAME"], env=variables)
 
 
 _RAY_CLUSTER = """
@@ -304,4 +303,4 @@ def start_ray(lab):
     lab.serve(sys.executable, "-c", _RAY_CLUSTER, env={"PYTHONPATH": ""})
     wait_for((lab.folder / "ray.address").exists, lab.logs)
     address = (lab.folder / "ray.address").read_text()
-    return Cluster(lab, ["--ray", address], f"ray_launcher({address!r})", nodes=["head", "head"])
+    return Cluster(lab, ["--ray", address], nodes=["head", "head"])

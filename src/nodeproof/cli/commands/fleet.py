@@ -1,27 +1,21 @@
 import secrets
-import shlex
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
 from nodeproof.cli import check_options as flags
 from nodeproof.cli.fleet_input import AllFlag
+from nodeproof.cli.launcher_options import given_flags, with_launcher_options
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
 from nodeproof.fleet.agent.connections import Reach
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
-from nodeproof.fleet.hosts.parse import find_hosts
-from nodeproof.fleet.launchers.base import Launcher
-from nodeproof.fleet.launchers.gridengine import GridEngineLauncher
-from nodeproof.fleet.launchers.ray_cluster import ray_launcher
-from nodeproof.fleet.launchers.slurm import slurm_launcher
-from nodeproof.fleet.launchers.ssh import SshLauncher
+from nodeproof.fleet.launchers.table import choose_launcher
 from nodeproof.fleet.links.measure import LINK_TESTS
 from nodeproof.fleet.store import FleetPlan, Scan, Store
 from nodeproof.records.baseline import load_baseline
@@ -40,19 +34,8 @@ def _flag(name: str, metavar: str, help: str) -> object:
     return typer.Option(name, metavar=metavar, help=help)
 
 
+@with_launcher_options
 def command(
-    hosts: Annotated[
-        str | None, _flag("--hosts", "FILE_OR_LIST", "Over SSH: gpu[001-128], or a host file or inventory.")
-    ] = None,
-    slurm: Annotated[
-        bool, typer.Option("--slurm", help="On the nodes of this Slurm allocation, or of a new one.")
-    ] = False,
-    sge: Annotated[bool, typer.Option("--sge", help="On the hosts of this Grid Engine job.")] = False,
-    ray: Annotated[str | None, _flag("--ray", "ADDRESS", "On a Ray cluster: its head's HOST:PORT, or auto.")] = None,
-    slurm_args: Annotated[
-        str | None, _flag("--slurm-args", "TEXT", "Ask salloc for a new allocation with these.")
-    ] = None,
-    ssh_config: Annotated[Path | None, _flag("--ssh-config", "FILE", "In place of ~/.ssh/config.")] = None,
     install: Annotated[
         bool, typer.Option("--install", help="Put this version in the user's home on each node.")
     ] = False,
@@ -85,20 +68,19 @@ def command(
     resume: Annotated[bool, typer.Option("--resume", help="Finish the run in --out, or else the latest.")] = False,
     everything: AllFlag = False,
     as_json: JsonFlag = False,
+    **launcher_options: Any,
 ) -> None:
     """Check many nodes and the network between them, and name the ones at fault."""
-    if [hosts is not None, slurm or slurm_args is not None, sge, ray is not None].count(True) != 1:
-        raise InputError("choose one of --hosts, --slurm, --sge and --ray")
+    open_launcher = choose_launcher(given_flags(launcher_options))
     options = flags.options_from_flags(
         config=config, level=level, duration=duration, only=only, skip=skip, inject=inject, strict=strict, seed=seed
     )
+    named_tests = link_tests.split(",") if link_tests else []
     wanted = FleetPlan(
         nodes=[],
         options=options,
         scan=flags.choose("scan", links or "quick", _SCANS),
-        link_tests=[flags.choose("link test", name.strip(), LINK_TESTS) for name in link_tests.split(",")]
-        if link_tests
-        else [],
+        link_tests=[flags.choose("link test", name.strip(), LINK_TESTS) for name in named_tests],
         interface=interface,
     )
     reach = Reach(fanout=fanout, timeout=parse_duration(timeout), python=python, install=install)
@@ -107,7 +89,7 @@ def command(
     learnt = load_baseline(baseline) if baseline else None
     store = Store(out or _default_folder(resume))
     plan = _resumed(store, wanted) if resume else _begun(store, wanted)
-    with _launcher(hosts, ssh_config, sge, ray, slurm_args) as launcher:
+    with open_launcher() as launcher:
         plan.nodes = list(dict.fromkeys([*plan.nodes, *launcher.nodes]))
         with cancelled_by_signals() as cancel, FleetProgress() as shown:
             observer = FleetObserver(shown.stage, shown.working, shown.finished)
@@ -125,21 +107,6 @@ def command(
     exit_with(assessment.diagnosis.verdict)
 
 
-def _launcher(
-    hosts: str | None, ssh_config: Path | None, sge: bool, ray: str | None, slurm_args: str | None
-) -> AbstractContextManager[Launcher]:
-    if hosts is not None:
-        return nullcontext(SshLauncher(find_hosts(hosts), ssh_config))
-    if ray is not None:
-        return ray_launcher(ray)
-    if sge:
-        return nullcontext(GridEngineLauncher())
-    try:
-        return slurm_launcher(shlex.split(slurm_args or ""))
-    except ValueError as error:
-        raise InputError(f"--slurm-args cannot be split into words: {str(error).lower()}") from error
-
-
 def _default_folder(resume: bool) -> Path:
     fleets = default_folder().with_name("fleets")
     if not resume:
@@ -152,15 +119,16 @@ def _default_folder(resume: bool) -> Path:
 def _begun(store: Store, plan: FleetPlan) -> FleetPlan:
     if store.plan_path.exists() or store.runs.exists():
         raise InputError("already holds a run. Add --resume to finish it, or choose another folder", store.folder)
+    if plan.options.seed is not None:
+        return plan
     # One seed for all: nodes that do the same work can be compared.
-    return (
-        replace(plan, options=replace(plan.options, seed=secrets.randbits(32))) if plan.options.seed is None else plan
-    )
+    return replace(plan, options=replace(plan.options, seed=secrets.randbits(32)))
 
 
 def _resumed(store: Store, wanted: FleetPlan) -> FleetPlan:
     """The saved plan holds. Its flags may be given again or left out, but not changed."""
-    plan, plain = store.load_plan(), FleetPlan(nodes=[])
+    plan = store.load_plan()
+    plain = FleetPlan(nodes=[])
     for given, saved, default in ((wanted, plan, plain), (wanted.options, plan.options, plain.options)):
         for name, value in vars(given).items():
             if name != "options" and value not in (getattr(saved, name), getattr(default, name)):

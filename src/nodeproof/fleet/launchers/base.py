@@ -22,8 +22,8 @@ class Process(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
-    async def close(self, patience: float) -> str:
-        """End its input, give it `patience` seconds to leave, and end it. Returns the last of its error output."""
+    async def close(self, timeout: float) -> str:
+        """End its input, give it `timeout` seconds to leave, and end it. Returns the last of its error output."""
 
 
 class Launcher(ABC):
@@ -42,12 +42,21 @@ class Launcher(ABC):
         """The node's IP address, where the launcher knows it."""
         return None
 
+    def is_local(self, node: str) -> bool:
+        """Whether the node's commands are plain children of this process."""
+        return False
+
+    def host_name(self, node: str) -> str:
+        """The host name or address that the node was listed with, which other nodes can use too."""
+        return node
+
 
 class LocalProcess:
     """A command on this machine: the work itself, or the ssh, srun or qrsh that stands for it."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self._process, self._errors = process, b""
+        self._process = process
+        self._errors = b""
         self._reading_errors = asyncio.create_task(self._read_errors())
 
     @classmethod
@@ -69,10 +78,11 @@ class LocalProcess:
         if self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(data)
 
-    async def close(self, patience: float) -> str:
+    async def close(self, timeout: float) -> str:
         assert self._process.stdin
         self._process.stdin.close()
-        for number, wait in ((0, patience), (signal.SIGTERM, 2.0), (signal.SIGKILL, 2.0)):
+        # Signal 0 does nothing, so the first round only waits.
+        for number, wait in ((0, timeout), (signal.SIGTERM, 2.0), (signal.SIGKILL, 2.0)):
             if self._process.returncode is None:
                 with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
                     os.killpg(self._process.pid, number)
@@ -91,6 +101,7 @@ class LocalProcess:
 def own_environment() -> dict[str, str]:
     """Ours, in which a Python finds this very nodeproof even if it is not installed."""
     root = Path(__file__).parents[3]
-    paths = [] if root.name in ("site-packages", "dist-packages") else [str(root)]
-    joined = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
-    return {**os.environ, **({"PYTHONPATH": joined} if joined else {})}
+    environment = dict(os.environ)
+    if root.name not in ("site-packages", "dist-packages"):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    return environment

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import socket
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from nodeproof.errors import InputError
@@ -25,3 +26,7 @@ class GridEngineLauncher(Launcher):
         if node.partition(".")[0] != socket.gethostname().partition(".")[0]:
             command = ["qrsh", "-inherit", "-V", node, "exec " + shlex.join(command)]
         return await LocalProcess.start(command, own_environment())
+
+
+def grid_engine_launcher() -> AbstractContextManager[Launcher]:
+    return nullcontext(GridEngineLauncher())

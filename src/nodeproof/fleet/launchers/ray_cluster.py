@@ -27,14 +27,7 @@ class RayLauncher(Launcher):
     def __init__(self) -> None:
         import ray
 
-        known = ray.nodes()  # type: ignore[no-untyped-call]
-        alive = [node for node in known if node["Alive"]]
-        uses = Counter(node["NodeManagerHostname"] for node in alive)
-        dead = [node for node in known if not node["Alive"] and node.get("DeathReason") == _UNEXPECTED_DEATH]
-        self._nodes: dict[str, Any] = {}
-        for node in alive + [node for node in dead if node["NodeManagerHostname"] not in uses]:
-            name = node["NodeManagerHostname"]
-            self._nodes[name if uses[name] < 2 else f"{name}-{node['NodeID'][:8]}"] = node
+        self._nodes = _by_name(ray.nodes())  # type: ignore[no-untyped-call]
         self.nodes = sorted(self._nodes)
         self._relay: Any = ray.remote(Relay)
 
@@ -46,7 +39,8 @@ class RayLauncher(Launcher):
             raise OSError(f"Ray lists it as dead: {record.get('DeathReasonMessage')}")
         pinned = NodeAffinitySchedulingStrategy(record["NodeID"], soft=False)
         gpus = record["Resources"].get("GPU", 0)
-        return _RayProcess(self._relay.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=pinned).remote(), command)
+        actor = self._relay.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=pinned).remote()
+        return _RayProcess(actor, command)
 
     def pythons(self, node: str) -> list[str]:
         return [Path(sys.executable).name, "python3", "python"]  # the relay puts Ray's own first on the PATH
@@ -55,9 +49,25 @@ class RayLauncher(Launcher):
         return str(self._nodes[node]["NodeManagerAddress"])
 
 
+def _by_name(records: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The nodes that are alive, and those that died and have not come back. Namesakes get a part of their IDs."""
+    alive = [record for record in records if record["Alive"]]
+    living_names = Counter(record["NodeManagerHostname"] for record in alive)
+    died = [record for record in records if not record["Alive"] and record.get("DeathReason") == _UNEXPECTED_DEATH]
+    still_dead = [record for record in died if record["NodeManagerHostname"] not in living_names]
+    nodes = {}
+    for record in alive + still_dead:
+        name = record["NodeManagerHostname"]
+        if living_names[name] > 1:
+            name += f"-{record['NodeID'][:8]}"
+        nodes[name] = record
+    return nodes
+
+
 class _RayProcess:
     def __init__(self, actor: Any, command: Sequence[str]) -> None:
-        self._actor, self._lines = actor, deque[bytes]()
+        self._actor = actor
+        self._lines = deque[bytes]()
         self._started = asyncio.ensure_future(actor.start.remote(list(command)))
         self._writing: asyncio.Future[Any] = self._started
         self._failure = ""
@@ -82,14 +92,14 @@ class _RayProcess:
 
         self._writing = asyncio.ensure_future(after(self._writing))
 
-    async def close(self, patience: float) -> str:
+    async def close(self, timeout: float) -> str:
         import ray
         from ray.exceptions import RayError
 
         try:
             if not self._started.done():
                 return "Ray did not start its task there. Another job may hold the node's GPUs"
-            return self._failure or await asyncio.wait_for(self._actor.close.remote(patience), patience + 5)
+            return self._failure or await asyncio.wait_for(self._actor.close.remote(timeout), timeout + 5)
         except (RayError, TimeoutError):
             return ""
         finally:
@@ -105,7 +115,7 @@ def ray_launcher(address: str) -> Iterator[RayLauncher]:
     except ImportError as error:
         raise InputError(f"--ray needs Ray. Run: {install_command('ray')}") from error
     if address != "auto":
-        _knock(address)
+        _probe(address)
     shipped = {"py_modules": [str(Path(nodeproof.__file__).parent)], "excludes": ["__pycache__"]}
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -120,7 +130,7 @@ def ray_launcher(address: str) -> Iterator[RayLauncher]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _probe(address: str) -> None:
     """Given "local" or nothing, Ray would start a cluster of its own; given a dead address, it retries for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")

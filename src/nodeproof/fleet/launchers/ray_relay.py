@@ -31,8 +31,8 @@ class Relay:
     async def write(self, data: bytes) -> None:
         self._process.write(data)
 
-    async def close(self, patience: float) -> str:
-        return await self._process.close(patience)
+    async def close(self, timeout: float) -> str:
+        return await self._process.close(timeout)
 
     async def _read(self) -> None:
         while line := await self._process.read_line():

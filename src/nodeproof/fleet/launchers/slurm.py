@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,8 @@ _HOLD = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"; exec cat'
 
 class SlurmLauncher(Launcher):
     def __init__(self, job: str, node_list: str) -> None:
-        self.job, self.nodes = job, [host.name for host in parse_hosts(node_list)]
+        self.job = job
+        self.nodes = [host.name for host in parse_hosts(node_list)]
 
     async def start(self, node: str, command: Sequence[str]) -> Process:
         step = [f"--jobid={self.job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--job-name=nodeproof"]
@@ -26,21 +28,41 @@ class SlurmLauncher(Launcher):
         return await LocalProcess.start(["srun", *step, *whole_node, *command], _environment())
 
 
+def slurm_launcher(salloc_arguments: str | None = None) -> contextlib.AbstractContextManager[Launcher]:
+    """The allocation that we are in, or a new one if there are arguments for salloc."""
+    try:
+        request = shlex.split(salloc_arguments or "")
+    except ValueError as error:
+        raise InputError(f"--slurm-args cannot be split into words: {str(error).lower()}") from error
+    _require("srun")
+    if request:
+        return _new_allocation(request)
+    job = os.environ.get("SLURM_JOB_ID")
+    node_list = os.environ.get("SLURM_JOB_NODELIST")
+    if not job or not node_list:
+        raise InputError('this is no Slurm job. Ask for one, as in --slurm-args "--nodes 4 --gpus-per-node 8"')
+    return contextlib.nullcontext(SlurmLauncher(job, node_list))
+
+
+def _require(program: str) -> None:
+    if shutil.which(program) is None:
+        raise InputError(f"{program} is not on the PATH. Run this where Slurm's commands are")
+
+
 @contextlib.contextmanager
-def slurm_launcher(request: Sequence[str] = ()) -> Iterator[SlurmLauncher]:
-    """The allocation that we are in, or a new one if `request` holds arguments for salloc."""
-    for program in ("srun", "salloc") if request else ("srun",):
-        if shutil.which(program) is None:
-            raise InputError(f"{program} is not on the PATH. Run this where Slurm's commands are")
-    if not request:
-        if not (os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_JOB_NODELIST")):
-            raise InputError('this is no Slurm job. Ask for one, as in --slurm-args "--nodes 4 --gpus-per-node 8"')
-        yield SlurmLauncher(os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"])
-        return
+def _new_allocation(request: list[str]) -> Iterator[Launcher]:
+    _require("salloc")
     command = ["salloc", "--job-name=nodeproof", "--exclusive", "--no-kill", *request, "sh", "-c", _HOLD]
-    pipe = subprocess.PIPE
     # Its error output stays ours: that is where Slurm says why a job waits or is refused.
-    salloc = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=_environment(), text=True, start_new_session=True)
+    salloc = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=_environment(),
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    )
     granted: list[str] = []
     try:
         assert salloc.stdout

@@ -3,16 +3,18 @@
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts.parse import Host
+from nodeproof.fleet.hosts.parse import Host, find_hosts
 from nodeproof.fleet.launchers.base import Launcher, LocalProcess, Process, own_environment
 
 
 class SshLauncher(Launcher):
     def __init__(self, hosts: Sequence[Host], config: Path | None = None) -> None:
-        self.hosts, self.config = {host.name: host for host in hosts}, config
+        self.hosts = {host.name: host for host in hosts}
+        self.config = config
         self.nodes = list(self.hosts)
         if not all(host.local for host in hosts) and shutil.which("ssh") is None:
             raise InputError("ssh is not on the PATH. Install OpenSSH's client")
@@ -26,15 +28,27 @@ class SshLauncher(Launcher):
 
     def pythons(self, node: str) -> list[str]:
         chosen = self.hosts[node].python
-        return [*([chosen] if chosen else []), *super().pythons(node)]
+        usual = super().pythons(node)
+        return [chosen, *usual] if chosen else usual
 
     def address(self, node: str) -> str | None:
         return "127.0.0.1" if all(host.local for host in self.hosts.values()) else None
+
+    def is_local(self, node: str) -> bool:
+        return self.hosts[node].local
+
+    def host_name(self, node: str) -> str:
+        return self.hosts[node].address
 
     def ssh_command(self, node: str, command: Sequence[str]) -> list[str]:
         host = self.hosts[node]
         # Nobody can answer a prompt for each of a thousand hosts, and their forwarded ports would collide.
         words = ["ssh", "-T", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none"]
         for flag, value in (("-F", self.config), ("-l", host.user), ("-p", host.port), ("-i", host.key_file)):
-            words += [flag, str(value)] if value else []
+            if value:
+                words += [flag, str(value)]
         return [*words, *host.ssh_arguments, "--", host.address, "exec " + shlex.join(command)]
+
+
+def ssh_launcher(file_or_list: str, config: Path | None = None) -> AbstractContextManager[Launcher]:
+    return nullcontext(SshLauncher(find_hosts(file_or_list), config))

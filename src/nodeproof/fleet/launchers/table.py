@@ -1,0 +1,72 @@
+"""Every launcher that `fleet` offers. A new one is a file beside this and a row here."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from nodeproof.errors import InputError
+from nodeproof.fleet.launchers.base import Launcher
+from nodeproof.fleet.launchers.gridengine import grid_engine_launcher
+from nodeproof.fleet.launchers.ray_cluster import ray_launcher
+from nodeproof.fleet.launchers.slurm import slurm_launcher
+from nodeproof.fleet.launchers.ssh import ssh_launcher
+
+
+@dataclass(frozen=True)
+class LauncherFlag:
+    name: str
+    help: str
+    metavar: str | None = None  # None for a switch
+    value_type: type = str
+    selects: bool = True  # whether giving it chooses its launcher
+
+
+@dataclass(frozen=True, kw_only=True)
+class LauncherSpec:
+    name: str
+    flags: tuple[LauncherFlag, ...]  # the first is the one that people know it by
+    # It gets the value of each flag that is no switch, in order, and None for one that was left out.
+    factory: Callable[..., AbstractContextManager[Launcher]]
+
+
+LAUNCHERS = (
+    LauncherSpec(
+        name="ssh",
+        flags=(
+            LauncherFlag("--hosts", "Over SSH: gpu[001-128], or a host file or inventory.", "FILE_OR_LIST"),
+            LauncherFlag("--ssh-config", "In place of ~/.ssh/config.", "FILE", Path, selects=False),
+        ),
+        factory=ssh_launcher,
+    ),
+    LauncherSpec(
+        name="slurm",
+        flags=(
+            LauncherFlag("--slurm", "On the nodes of this Slurm allocation, or of a new one."),
+            LauncherFlag("--slurm-args", "Ask salloc for a new allocation with these.", "TEXT"),
+        ),
+        factory=slurm_launcher,
+    ),
+    LauncherSpec(
+        name="grid-engine",
+        flags=(LauncherFlag("--sge", "On the hosts of this Grid Engine job."),),
+        factory=grid_engine_launcher,
+    ),
+    LauncherSpec(
+        name="ray",
+        flags=(LauncherFlag("--ray", "On a Ray cluster: its head's HOST:PORT, or auto.", "ADDRESS"),),
+        factory=ray_launcher,
+    ),
+)
+
+
+def choose_launcher(given: Mapping[str, object]) -> Callable[[], AbstractContextManager[Launcher]]:
+    """What opens the launcher that the user chose. `given` holds the flags that were typed, by name."""
+    chosen = [spec for spec in LAUNCHERS if any(flag.selects and flag.name in given for flag in spec.flags)]
+    if len(chosen) != 1:
+        *others, last = (spec.flags[0].name for spec in LAUNCHERS)
+        raise InputError(f"choose one of {', '.join(others)} and {last}")
+    (spec,) = chosen
+    values = [given.get(flag.name) for flag in spec.flags if flag.metavar]
+    return partial(spec.factory, *values)
