@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts.parse import Host, expand, find_hosts, load_hosts, parse_hosts
+from nodeproof.fleet.hosts.parse import Host, find_hosts, load_hosts, parse_hosts
+from nodeproof.fleet.hosts.patterns import expand
 from nodeproof.fleet.launchers.ssh import SshLauncher
 
 INVENTORY = FIXTURES / "fleet" / "inventory.ini"

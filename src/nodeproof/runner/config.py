@@ -1,8 +1,6 @@
 """Read options from a YAML file. Every error names its line."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,54 +12,48 @@ from nodeproof.errors import InputError, unknown_name
 from nodeproof.records.limits import Limits
 from nodeproof.runner.options import Options, deadline_of, matching, parse_duration
 from nodeproof.suite.registry import find_check
-from nodeproof.support.yaml_file import (
-    parse_yaml,
-    plain_message,
-)
+from nodeproof.support.yaml_file import YamlDocument, as_mapping, read_yaml
 
 
 def load_options(path: Path) -> Options:
-    document, lines = parse_yaml(path)
-
-    @contextmanager
-    def at(*key: str) -> Iterator[None]:
-        line = next((lines[key[:size]] for size in range(len(key), 0, -1) if key[:size] in lines), None)
-        try:
-            yield
-        except InputError as error:
-            raise InputError(error.cause, path, line) from error
-        except msgspec.ValidationError as error:
-            raise InputError(plain_message(error), path, line) from error
-
-    def entries(mapping: object, *key: str) -> Iterable[tuple[str, Any]]:
-        with at(*key):
-            if not isinstance(mapping, dict | None):
-                raise InputError(f"{'.'.join(key) or 'the file'} must hold lines of the form `name: value`")
-        return [(str(name), value) for name, value in (mapping or {}).items()]
-
+    document = read_yaml(path)
     options = Options()
-    for key, value in entries(document):
+    for key, value in _entries(document, document.content).items():
         if key == "limits":
-            for name, limit in entries(value, key):
-                with at(key, name):
-                    _set(options.limits, name, limit, "limit")
+            _set_limits(options.limits, document, value)
         elif key == "checks":
-            for name, settings in entries(value, key):
-                with at(key, name):
-                    check = find_check(name)
-                for setting, chosen in entries(settings, key, name):
-                    options.checks.setdefault(name, {})[setting] = chosen
-                    with at(key, name, setting):
-                        deadline_of(check, options)
+            _set_checks(options, document, value)
         elif value is not None:
-            with at(key):
+            with document.at(key):
                 _set_option(options, key, value)
-    for name, marks in options.limits.required.items():
-        for metric in marks:
-            with at("limits", "required", name, metric):
-                if metric not in (known := [declared.name for declared in find_check(name).metrics]):
-                    raise InputError(f"{name}: {unknown_name('metric', metric, known)}")
     return options
+
+
+def _entries(document: YamlDocument, section: object, *key: str) -> dict[str, Any]:
+    with document.at(*key):
+        return as_mapping(section, ".".join(key) or "the file")
+
+
+def _set_limits(limits: Limits, document: YamlDocument, section: object) -> None:
+    for name, limit in _entries(document, section, "limits").items():
+        with document.at("limits", name):
+            _set(limits, name, limit, "limit")
+    for name, marks in limits.required.items():
+        for metric in marks:
+            with document.at("limits", "required", name, metric):
+                known = [declared.name for declared in find_check(name).metrics]
+                if metric not in known:
+                    raise InputError(f"{name}: {unknown_name('metric', metric, known)}")
+
+
+def _set_checks(options: Options, document: YamlDocument, section: object) -> None:
+    for name, settings in _entries(document, section, "checks").items():
+        with document.at("checks", name):
+            check = find_check(name)
+        for setting, value in _entries(document, settings, "checks", name).items():
+            options.checks.setdefault(name, {})[setting] = value
+            with document.at("checks", name, setting):
+                deadline_of(check, options)  # validates all settings so far, so an error is this one's
 
 
 def _set_option(options: Options, key: str, value: object) -> None:
@@ -71,14 +63,17 @@ def _set_option(options: Options, key: str, value: object) -> None:
         value = parse_duration(str(value))
     elif key in ("level", "inject") and isinstance(value, str):
         value = value.strip().lower()
-        if value not in (choices := LEVELS if key == "level" else get_args(Injection)):
-            raise InputError(unknown_name("level" if key == "level" else "fault", value, choices))
+        kind, choices = ("level", LEVELS) if key == "level" else ("fault", get_args(Injection))
+        if value not in choices:
+            raise InputError(unknown_name(kind, value, choices))
     _set(options, key, value, "key")
     for pattern in options.only + options.skip:
         matching(pattern)
 
 
 def _set(target: Options | Limits, name: str, value: object, kind: str) -> None:
-    if name not in (known := [member.name for member in dataclasses.fields(target)]):
+    known = [member.name for member in dataclasses.fields(target)]
+    if name not in known:
         raise InputError(unknown_name(kind, name, known))
-    setattr(target, name, getattr(msgspec.convert({name: value}, type(target), strict=False), name))
+    converted = msgspec.convert({name: value}, type(target), strict=False)
+    setattr(target, name, getattr(converted, name))

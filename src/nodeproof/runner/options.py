@@ -18,6 +18,7 @@ from nodeproof.support.yaml_file import plain_message
 QUICK_DEADLINE = 20.0
 MAX_DURATION = 30 * 86400.0
 _DEFAULT_SOAK = 3600.0
+_SECONDS_IN = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(kw_only=True)
@@ -57,29 +58,33 @@ def matching(pattern: str) -> list[str]:
 
 def selected_checks(options: Options) -> list[Check[Any]]:
     """A check that is named in full runs whatever its level. A family or a pattern keeps to the level."""
-    reached = LEVELS[: LEVELS.index(options.level) + 1]
+    reached = _levels_up_to(options.level)
     named = {pattern.strip().lower() for pattern in options.only}
     wanted = {name for pattern in options.only or ["*"] for name in matching(pattern)}
     skipped = {name for pattern in options.skip for name in matching(pattern)}
-    checks = [
-        c for c in all_checks().values() if c.name in wanted - skipped and (c.level in reached or c.name in named)
-    ]
+    checks = [check for check in all_checks().values() if check.name in wanted - skipped]
+    checks = [check for check in checks if check.level in reached or check.name in named]
     if not checks:
         raise InputError(f"no check is left to run at the level {options.level}")
     return checks
 
 
+def _levels_up_to(level: Level) -> tuple[Level, ...]:
+    return LEVELS[: LEVELS.index(level) + 1]
+
+
 def settings_of(check: Check[Any], options: Options) -> dict[str, Any]:
     """Defaults, then the level's presets, then the user's own, with every value checked."""
     settings: dict[str, Any] = {}
-    for level in LEVELS[: LEVELS.index(options.level) + 1]:
+    for level in _levels_up_to(options.level):
         settings.update(check.presets.get(level, {}))
     if options.level == "soak" and check.soaks:
         settings["seconds"] = options.duration or _DEFAULT_SOAK
     settings.update({key: value for key, value in options.checks.get(check.name, {}).items() if key != "deadline"})
     known = [setting.name for setting in dataclasses.fields(check.settings)]
-    for key in settings.keys() - known:
-        raise InputError(f"{check.name}: {unknown_name('setting', key, [*known, 'deadline'])}")
+    unknown = [key for key in settings if key not in known]
+    if unknown:
+        raise InputError(f"{check.name}: {unknown_name('setting', unknown[0], [*known, 'deadline'])}")
     try:
         checked: dict[str, Any] = msgspec.to_builtins(msgspec.convert(settings, check.settings, strict=False))
     except msgspec.ValidationError as error:
@@ -90,7 +95,8 @@ def settings_of(check: Check[Any], options: Options) -> dict[str, Any]:
 def deadline_of(check: Check[Any], options: Options) -> float:
     seconds = float(settings_of(check, options).get("seconds", 0))
     quick = options.level == "quick" and check.level == "quick" and seconds <= QUICK_DEADLINE / 2
-    deadline = options.checks.get(check.name, {}).get("deadline", QUICK_DEADLINE if quick else 90 + 1.1 * seconds)
+    default = QUICK_DEADLINE if quick else 90 + 1.1 * seconds
+    deadline = options.checks.get(check.name, {}).get("deadline", default)
     if isinstance(deadline, bool) or not isinstance(deadline, int | float) or not 0 < deadline <= 2 * MAX_DURATION:
         raise InputError(f"{check.name}: deadline must be a positive number of seconds, not {deadline!r}")
     return float(deadline)
@@ -100,4 +106,4 @@ def parse_duration(text: str) -> float:
     match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h|d)?\s*", text.lower())
     if match is None:
         raise InputError(f"{text!r} is no duration. Write it as 90s, 30m, 12h or 2d")
-    return float(match[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(match[2], 1)
+    return float(match[1]) * _SECONDS_IN[match[2]]

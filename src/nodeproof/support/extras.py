@@ -19,9 +19,10 @@ def missing(libraries: Mapping[str, str]) -> dict[str, str]:
 
 def install_command(*extras: str) -> str:
     """nodeproof is not on PyPI, so pip needs the project's path."""
-    wanted, tree = f"[{','.join(dict.fromkeys(extras))}]", Path(nodeproof.__file__).parents[2]
-    in_tree = (tree / "pyproject.toml").is_file() and (tree / "src" / "nodeproof").is_dir()
-    project = ["-e", f"{tree}{wanted}"] if in_tree else [_origin(wanted)]
+    wanted = f"[{','.join(dict.fromkeys(extras))}]"
+    checkout = Path(nodeproof.__file__).parents[2]
+    in_checkout = (checkout / "pyproject.toml").is_file() and (checkout / "src" / "nodeproof").is_dir()
+    project = ["-e", f"{checkout}{wanted}"] if in_checkout else [_origin(wanted)]
     return shlex.join([sys.executable, "-m", "pip", "install", *project, *_torch_pin()])
 
 
@@ -38,10 +39,12 @@ def _origin(wanted: str) -> str:
         record = json.loads(metadata.distribution("nodeproof").read_text("direct_url.json") or "")
     except (metadata.PackageNotFoundError, ValueError):
         return f"/path/to/nodeproof{wanted}"
-    url = ("git+" if "vcs_info" in record else "") + str(record["url"])
-    return (
-        f"{unquote(url.removeprefix('file://'))}{wanted}" if url.startswith("file://") else f"nodeproof{wanted} @ {url}"
-    )
+    url = str(record["url"])
+    if "vcs_info" in record:
+        url = f"git+{url}"
+    if url.startswith("file://"):
+        return unquote(url.removeprefix("file://")) + wanted
+    return f"nodeproof{wanted} @ {url}"
 
 
 def _torch_pin() -> list[str]:

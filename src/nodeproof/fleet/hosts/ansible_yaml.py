@@ -9,20 +9,29 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import yaml
 
 from nodeproof.errors import InputError, unknown_name
+from nodeproof.support.yaml_file import YamlLimits, line_of, parse_yaml_nodes
 
-_MAX_DEPTH = 64
-_MAX_ENTRIES = 1_000_000  # with aliases expanded
+_LIMITS = YamlLimits(depth=64, values=2_000_000)
 _SECTIONS = ("hosts", "vars", "children")
 _START = re.compile(r"""(---|%YAML|\{|- |("[^"]*"|'[^']*'|[\w.-]+):(\s|$))""")
 _ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_Entry = tuple[str, int, yaml.Node | None]  # a key, its line and its value
-Setting = tuple[str, str, int]  # a variable's name, its value and its line
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    line: int
+
+
+class _Pair(NamedTuple):
+    key: str
+    line: int
+    value: yaml.Node | None
 
 
 @dataclass
@@ -42,21 +51,12 @@ def is_yaml(text: str) -> bool:
     return bool(_START.match(next(lines, "")))
 
 
-class YamlFile:
+class AnsibleYaml:
     def __init__(self, text: str, path: Path) -> None:
-        self._path, self._count = path, 0
-        if text.lstrip().startswith("{"):  # JSON may hold what YAML may not: tabs, and a character as two escapes
-            text = _ESCAPES.sub(lambda at: json.loads(f'"{at[1]}"') if at[1] else at[0], text.replace("\t", " "))
-        try:
-            depth = 0
-            for event in yaml.parse(text, _Loader):  # the parser is iterative; what follows it is not
-                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-                self._limit(depth)
-            self._root: yaml.Node | None = yaml.compose(text, _Loader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            cause = "is not valid YAML or JSON. Indent evenly with spaces, and quote a value that starts with a symbol"
-            raise InputError(cause, path, mark.line + 1 if mark else None) from None
+        self._path = path
+        if text.lstrip().startswith("{"):
+            text = _json_as_yaml(text)
+        self._root = parse_yaml_nodes(text, path, _LIMITS)
 
     def settings(self) -> list[Setting]:
         """Of a file under group_vars or host_vars."""
@@ -64,86 +64,89 @@ class YamlFile:
 
     def statements(self) -> Iterator[Statement]:
         """Of an inventory, or of what `ansible-inventory --list` printed."""
-        last = []
-        for group, line, node in self._entries(self._root):
+        listed = []  # last, so that the groups give the order of the hosts
+        for group, line, node in self._pairs(self._root):
             if group == "plugin" and isinstance(node, yaml.ScalarNode):
                 self._refuse("sets up a plugin. Save its hosts with `ansible-inventory -i FILE --list`", node)
-            if group != "_meta":
-                yield from self._group(group, node, line, 0)
-                continue
-            for hosts in (value for key, _, value in self._entries(node) if key == "hostvars"):
-                last += [
-                    Statement("hosts", "all", n, host, self._settings(own)) for host, n, own in self._entries(hosts)
-                ]
-        yield from last
-
-    def _group(self, group: str, node: yaml.Node | None, line: int, depth: int) -> Iterator[Statement]:
-        self._limit(depth)
-        sections = [("hosts", line, node)] if isinstance(node, yaml.SequenceNode) else self._entries(node)
-        for section, place, content in sections:
-            if section == "vars":
-                yield Statement("vars", group, place, settings=self._settings(content))
-            elif section == "hosts":
-                for host, number, own in self._members(content):
-                    yield Statement("hosts", group, number, host, self._settings(own))
-            elif section == "children":
-                for child, number, inner in self._members(content):
-                    yield Statement("children", group, number, child)
-                    yield from self._group(child, inner, number, depth + 1)
+            if group == "_meta":
+                listed = list(self._listed_hosts(node))
             else:
-                raise InputError(
-                    f"the group {group} has an {unknown_name('key', section, _SECTIONS)}", self._path, place
-                )
+                yield from self._group(group, node, line)
+        yield from listed
 
-    def _members(self, node: yaml.Node | None) -> list[_Entry]:
+    def _listed_hosts(self, meta: yaml.Node | None) -> Iterator[Statement]:
+        sections = {pair.key: pair.value for pair in self._pairs(meta)}
+        for host, line, variables in self._pairs(sections.get("hostvars")):
+            yield Statement("hosts", "all", line, host, self._settings(variables))
+
+    def _group(self, group: str, node: yaml.Node | None, line: int) -> Iterator[Statement]:
+        sections = [_Pair("hosts", line, node)] if isinstance(node, yaml.SequenceNode) else self._pairs(node)
+        for section in sections:
+            if section.key == "vars":
+                yield Statement("vars", group, section.line, settings=self._settings(section.value))
+            elif section.key == "hosts":
+                for host in self._members(section.value):
+                    yield Statement("hosts", group, host.line, host.key, self._settings(host.value))
+            elif section.key == "children":
+                for child in self._members(section.value):
+                    yield Statement("children", group, child.line, child.key)
+                    yield from self._group(child.key, child.value, child.line)
+            else:
+                cause = f"the group {group} has an {unknown_name('key', section.key, _SECTIONS)}"
+                raise InputError(cause, self._path, section.line)
+
+    def _members(self, node: yaml.Node | None) -> list[_Pair]:
         """A map of names, a list of them, or just one."""
         if node is None or _is_empty(node) or isinstance(node, yaml.MappingNode):
-            return self._entries(node)
-        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        self._limit(0, len(items))
-        return [(self._name(item), item.start_mark.line + 1, None) for item in items]
+            return self._pairs(node)
+        return [_Pair(self._name(item), line_of(item), None) for item in _as_list(node)]
 
     def _settings(self, node: yaml.Node | None) -> list[Setting]:
         found = []
-        for name, line, value in self._entries(node):
+        for name, line, value in self._pairs(node):
             if not name.lower().startswith("ansible_") or not isinstance(value, yaml.ScalarNode):
                 continue
             if value.tag.startswith("!") and value.tag not in ("!vault", "!unsafe"):
                 self._refuse(f"the value of {name} starts with !, so it needs quotes", value)
-            found.append((name, "" if _is_empty(value) else value.value, line))
+            found.append(Setting(name, "" if _is_empty(value) else value.value, line))
         return found
 
-    def _entries(self, node: yaml.Node | None, depth: int = 0) -> list[_Entry]:
-        if _is_empty(node):
+    def _pairs(self, node: yaml.Node | None) -> list[_Pair]:
+        """Of a mapping, with what `<<` merges into it."""
+        if node is None or _is_empty(node):
             return []
         if not isinstance(node, yaml.MappingNode):
             self._refuse("expected lines of the form `name:` or `name: value`", node)
-        self._limit(depth, len(node.value) + 1)
-        merged: dict[str, _Entry] = {}
-        own: dict[str, _Entry] = {}
+        merged: dict[str, _Pair] = {}
+        own: dict[str, _Pair] = {}
         for key, value in node.value:
             if key.tag.endswith(":merge"):
-                for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                    merged |= {entry[0]: entry for entry in self._entries(source, depth + 1)}
+                for source in reversed(_as_list(value)):
+                    merged |= {pair.key: pair for pair in self._pairs(source)}
                 continue
+            name = self._name(key)
             # YAML would let a second `hosts:` replace the first, and those hosts would go untested.
-            if (name := self._name(key)) in own and not (_is_empty(value) and _is_empty(own[name][2])):
-                self._refuse(f"{name[:80]} is already set on line {own[name][1]}", key)
-            own[name] = (name, key.start_mark.line + 1, value)
+            if name in own and not (_is_empty(value) and _is_empty(own[name].value)):
+                self._refuse(f"{name[:80]} is already set on line {own[name].line}", key)
+            own[name] = _Pair(name, line_of(key), value)
         return list((merged | own).values())
 
-    def _name(self, node: yaml.Node | None) -> str:
+    def _name(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode):
             self._refuse("expected a name. Put one that starts with [ in quotes", node)
         return str(node.value).strip()
 
-    def _limit(self, depth: int, entries: int = 0) -> None:
-        self._count += entries
-        if depth > _MAX_DEPTH or self._count > _MAX_ENTRIES:
-            raise InputError(f"holds more than the limit of {_MAX_DEPTH} levels or {_MAX_ENTRIES:,} values", self._path)
+    def _refuse(self, cause: str, node: yaml.Node) -> NoReturn:
+        raise InputError(cause, self._path, line_of(node))
 
-    def _refuse(self, cause: str, node: yaml.Node | None) -> NoReturn:
-        raise InputError(cause, self._path, node.start_mark.line + 1 if node else None)
+
+def _json_as_yaml(text: str) -> str:
+    """JSON may hold what YAML may not: tabs, and a character as two escapes."""
+    return _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text.replace("\t", " "))
+
+
+def _as_list(node: yaml.Node) -> list[yaml.Node]:
+    return node.value if isinstance(node, yaml.SequenceNode) else [node]
 
 
 def _is_empty(node: yaml.Node | None) -> bool:

@@ -17,14 +17,16 @@ class Groups:
 
     def precedence(self, groups: tuple[str, ...]) -> list[str]:
         """These groups and their ancestors, weakest first: by depth, then by priority, then by name."""
-        found, waiting = {"all", *groups}, list(groups)
+        found = {"all", *groups}
+        waiting = list(groups)
         while waiting:
-            waiting += (new := set(self.parents.get(waiting.pop(), ())) - found)
+            new = set(self.parents.get(waiting.pop(), ())) - found
+            waiting += new
             found |= new
 
         def strength(group: str) -> tuple[int, int, str]:
             priority = int(self.variables.get(group, {}).get("ansible_group_priority") or 1)
-            return self._depths.get(group, int(group != "all")), priority, group
+            return self._depths.get(group, 1), priority, group
 
         return sorted(found, key=strength)
 
@@ -33,7 +35,8 @@ class Groups:
         depths = {"all": 0}
         try:
             for group in graphlib.TopologicalSorter(self.parents).static_order():
-                depths.setdefault(group, 1 + max((depths[parent] for parent in self.parents.get(group, ())), default=0))
+                above = [depths[parent] for parent in self.parents.get(group, ())]
+                depths.setdefault(group, 1 + max(above, default=0))
         except graphlib.CycleError as error:
             raise InputError(f"the group {error.args[1][0]} is among its own children") from None
         return depths

@@ -3,15 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts.ansible_yaml import Setting, YamlFile
+from nodeproof.fleet.hosts.ansible_yaml import AnsibleYaml, Setting
 from nodeproof.fleet.hosts.groups import Variables
 from nodeproof.support.files import MIB, read_text
+from nodeproof.support.text import clean_pasted
+from nodeproof.support.yaml_file import at
 
 _FILE_LIMIT = 8 * MIB
 _DATA_ENDINGS = ("", ".yml", ".yaml", ".json")
@@ -27,41 +28,49 @@ _READ = {
     **{f"ansible_{name}": [] for name in ("connection", "python_interpreter", "group_priority")},
     **{f"ansible_ssh_{name}": [] for name in ("args", "common_args", "extra_args")},
 }
+_CONNECTIONS = ("", "local", "ssh", "smart", "paramiko", "paramiko_ssh")
+_DISCOVERED_PYTHON = re.compile(r"auto\w*|\{\{ *ansible_playbook_python *\}\}")
 _USUAL_NAMES = {name: usual for usual, others in _READ.items() for name in (usual, *others)}
 
 
 def variables_from(settings: list[Setting], path: Path) -> Variables:
     found = Variables()
     for name, value, line in settings:
-        with at_line(path, line):
+        with at(path, line):
             found |= variable(name, value)
     return found
 
 
 def variable(given: str, value: str) -> Variables:
     """Under its usual name, or nothing if it is not one that we read."""
-    if (name := _USUAL_NAMES.get(given.lower())) is None:
+    name = _USUAL_NAMES.get(given.lower())
+    if name is None:
         return {}
-    value = value if name == "ansible_password" else value.strip()
-    if name == "ansible_python_interpreter" and re.fullmatch(r"auto\w*|\{\{ *ansible_playbook_python *\}\}", value):
+    if name != "ansible_password":
+        value = value.strip()
+    if name == "ansible_python_interpreter" and _DISCOVERED_PYTHON.fullmatch(value):
         value = ""
+    if name == "ansible_connection":
+        value = value.removeprefix("ansible.builtin.")
     if "{{" in value or value.startswith(VAULT):
         if name == "ansible_password":  # a key, or a password from the command line, may still open the host
             return {name: ""}
         raise InputError(f"{given} holds a template or a vault. Write its value out")
+    _validate(name, given, value)
+    return {name: value}
+
+
+def _validate(name: str, given: str, value: str) -> None:
     if "\0" in value:
         raise InputError(f"{given} holds a null character")
     if name == "ansible_port" and value and not (re.fullmatch(r"[0-9]{1,5}", value) and 0 < int(value) < 65536):
         raise InputError(f"{value[:80]!r} is no port")
     if name == "ansible_group_priority" and not re.fullmatch(r"(-?[0-9]{1,9})?", value):
         raise InputError(f"{given} must be a whole number")
-    if name == "ansible_connection":
-        value = value.removeprefix("ansible.builtin.")
-        if value not in ("", "local", "ssh", "smart", "paramiko", "paramiko_ssh"):
-            raise InputError(f"the connection {value!r} is neither ssh nor local")
+    if name == "ansible_connection" and value not in _CONNECTIONS:
+        raise InputError(f"the connection {value!r} is neither ssh nor local")
     if name.endswith("_args"):
         split_words(value)
-    return {name: value}
 
 
 def unquoted(name: str, value: str) -> str:
@@ -97,27 +106,26 @@ def files_of_variables(folder: Path) -> Callable[[str], Variables]:
 
     @cache
     def variables_of(name: str) -> Variables:
-        entry, found = next((present[name + end] for end in _DATA_ENDINGS if name + end in present), None), Variables()
-        if entry is not None:
-            for file in (
-                [file for file in files_in(entry) if file.suffix in _DATA_ENDINGS] if entry.is_dir() else [entry]
-            ):
-                if not (text := read_file(file)).startswith(VAULT):
-                    found |= variables_from(YamlFile(text, file).settings(), file)
-        return found
+        entry = next((present[name + ending] for ending in _DATA_ENDINGS if name + ending in present), None)
+        return {} if entry is None else _read_variables(entry)
 
     return variables_of
 
 
+def _read_variables(entry: Path) -> Variables:
+    """Of a file, or of a folder of files."""
+    files = [entry]
+    if entry.is_dir():
+        files = [file for file in files_in(entry) if file.suffix in _DATA_ENDINGS]
+    found = Variables()
+    for file in files:
+        text = read_file(file)
+        if not text.startswith(VAULT):
+            found |= variables_from(AnsibleYaml(text, file).settings(), file)
+    return found
+
+
 def read_file(path: Path) -> str:
     """Without what a paste from a ticket or a wiki brings along."""
-    text = read_text(path, _FILE_LIMIT).replace("\ufeff", "").replace("\xa0", " ")
-    return re.sub(r"^(```|//).*", "", text, flags=re.MULTILINE)
-
-
-@contextmanager
-def at_line(path: Path, line: int | None) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, path, line) from error
+    text = clean_pasted(read_text(path, _FILE_LIMIT))
+    return re.sub(r"^//.*", "", text, flags=re.MULTILINE)  # a comment above exported JSON

@@ -80,7 +80,7 @@ class Results:
         self.warnings += rule.warnings
         for pattern in rule.patterns:
             candidates = groups.get(benchmark_of(pattern) or "/", [])
-            with rule.blamed():
+            with rule.at_its_line():
                 found = matches(pattern, candidates)
             chosen |= dict.fromkeys(found)
             if not found:

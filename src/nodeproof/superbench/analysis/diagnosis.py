@@ -59,7 +59,7 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
         if rule.criteria is None:
             stored[rule.name] = {metric: results.values[:, results.column[metric]] for metric in metrics}
             continue
-        with rule.blamed():
+        with rule.at_its_line():
             if rule.function == "multi_rules":
                 step.counts = np.broadcast_to(rule.criteria(stored), rejected.shape).astype(np.intp)
                 undecided[rule.name] = rule.criteria.undecided(stored)

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,8 @@ import numpy as np
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.analysis.criteria import Criteria
-from nodeproof.superbench.config.document import Document, mapping, names, read_document
+from nodeproof.superbench.config.document import ROOT, as_names, read_document
+from nodeproof.support.yaml_file import YamlDocument, as_mapping
 
 _FUNCTIONS = ("variance", "value", "failure_check", "multi_rules")
 _KEYS = ("categories", "metrics", "function", "criteria", "store", "statistics", "aggregate")
@@ -23,12 +25,12 @@ class Rule:
     name: str
     category: str
     patterns: list[str]
-    document: Document
+    document: YamlDocument
     warnings: list[str]
 
-    def blamed(self) -> Any:
+    def at_its_line(self) -> AbstractContextManager[None]:
         """A context in which errors name this rule and its line."""
-        return self.document.at("rules", self.name, subject=f"rule {self.name}")
+        return self.document.at(ROOT, "rules", self.name, subject=f"rule {self.name}")
 
 
 @dataclass(kw_only=True)
@@ -55,38 +57,41 @@ def read_summary_rules(path: Path) -> list[SummaryRule]:
     return _read(path, _summary_rule)
 
 
-def _read(path: Path, build: Callable[[dict[str, Any], dict[str, Any]], Kind]) -> list[Kind]:
-    document, rules = read_document(path), []
-    with document.at("rules"):
-        if not (entries := mapping(document.content["superbench"].get("rules"), "rules")):
+def _read(path: Path, build: Callable[[dict[str, Any], Rule], Kind]) -> list[Kind]:
+    document = read_document(path)
+    with document.at(ROOT, "rules"):
+        if not (entries := as_mapping(document.content[ROOT].get("rules"), "rules")):
             raise InputError("has no rules under `superbench: rules:`")
+    rules = []
     for name, entry in entries.items():
-        with document.at("rules", name, subject=f"rule {name}"):
-            fields = mapping(entry, "a rule")
+        with document.at(ROOT, "rules", name, subject=f"rule {name}"):
+            fields = as_mapping(entry, "a rule")
             if not isinstance(category := fields.get("categories"), str):
                 raise InputError("needs `categories`, a single name")
-            patterns = names(fields.get("metrics"), "metrics")
+            patterns = as_names(fields.get("metrics"), "metrics")
             if "metrics" not in fields and fields.get("function") != "multi_rules":
                 raise InputError("needs `metrics`")
-            common = {"name": name, "category": category, "patterns": patterns, "document": document}
-            rules.append(build(fields, common | {"warnings": [f"rule {name}: {text}" for text in _doubts(fields)]}))
+            warnings = [f"rule {name}: {text}" for text in _likely_slips(fields)]
+            common = Rule(name=name, category=category, patterns=patterns, document=document, warnings=warnings)
+            rules.append(build(fields, common))
     return rules
 
 
-def _doubts(fields: dict[str, Any]) -> Iterator[str]:
+def _likely_slips(fields: dict[str, Any]) -> Iterator[str]:
     """People keep notes under keys of their own, so only a near miss counts as a slip."""
     if not fields.get("metrics") and fields.get("function") != "multi_rules":
         yield "`metrics` is empty"
-    for key in (key for key in fields if key not in _KEYS):
-        if close := difflib.get_close_matches(key.lower(), [known for known in _KEYS if known not in fields], 1, 0.75):
+    absent = [key for key in _KEYS if key not in fields]
+    for key in fields:
+        if key not in _KEYS and (close := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.75)):
             yield f"the key {key} is ignored. Did you mean {close[0]}?"
 
 
-def _diagnosis_rule(fields: dict[str, Any], common: dict[str, Any]) -> DiagnosisRule:
+def _diagnosis_rule(fields: dict[str, Any], common: Rule) -> DiagnosisRule:
     if not isinstance(store := fields.get("store", False), bool):
         raise InputError("`store` must be true or false")
     if store and "criteria" not in fields:
-        return DiagnosisRule(**common, function=None, criteria=None, store=True)
+        return DiagnosisRule(**vars(common), function=None, criteria=None, store=True)
     for key in ("function", "criteria"):
         if key not in fields:
             raise InputError(f"needs `{key}`")
@@ -94,14 +99,14 @@ def _diagnosis_rule(fields: dict[str, Any], common: dict[str, Any]) -> Diagnosis
         raise InputError(unknown_name("function", function, _FUNCTIONS))
     criteria = Criteria(fields["criteria"])
     if function == "multi_rules":
-        common["patterns"] = []
+        common.patterns = []
     else:
-        criteria(np.zeros(1))
-    return DiagnosisRule(**common, function=function, criteria=criteria, store=store)
+        criteria(np.zeros(1))  # a trial: it must take a number, and give true or false
+    return DiagnosisRule(**vars(common), function=function, criteria=criteria, store=store)
 
 
-def _summary_rule(fields: dict[str, Any], common: dict[str, Any]) -> SummaryRule:
-    if not (statistics := names(fields.get("statistics"), "statistics")):
+def _summary_rule(fields: dict[str, Any], common: Rule) -> SummaryRule:
+    if not (statistics := as_names(fields.get("statistics"), "statistics")):
         raise InputError("needs `statistics`")
     for name in statistics:
         if name not in _STATISTICS and not re.fullmatch(r"p(0?[1-9]|[1-9][0-9])", name):
@@ -111,7 +116,7 @@ def _summary_rule(fields: dict[str, Any], common: dict[str, Any]) -> SummaryRule
         aggregate = compiled(aggregate)
     if not isinstance(aggregate, bool) and not getattr(aggregate, "groups", 0):
         raise InputError("`aggregate` must be true, false or a regular expression with a group")
-    return SummaryRule(**common, statistics=statistics, aggregate=aggregate)
+    return SummaryRule(**vars(common), statistics=statistics, aggregate=aggregate)
 
 
 def compiled(pattern: str) -> re.Pattern[str]:

@@ -5,17 +5,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import yaml
 
 from nodeproof.device.shapes import Convolution, Gemm
-from nodeproof.errors import unknown_name
+from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count
+from nodeproof.support.yaml_file import YamlLimits, parse_yaml
 
 if TYPE_CHECKING:
     from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 Call = dict[str, Any]  # as config_json_str gives it
+_JSON_LIMITS = YamlLimits(values=200_000)  # more than a config file has room for
 
 # SuperBench's default calls, since stored baselines name them: m, n, k, transa, transb, and then any further fields.
 _BLAS_CALLS: dict[str, tuple[tuple[str, ...], list[tuple[Any, ...]]]] = {
@@ -123,12 +124,15 @@ def _convolution(call: Call, values: Values) -> Convolution:
 
 def _cases(values: Values, defaults: Callable[[], list[Call]], convert: Callable[[Call, Values], Any]) -> list[Any]:
     try:
-        given = [yaml.safe_load(text) if isinstance(text, str) else text for text in values.config_json_str]
+        given = [
+            parse_yaml(text, limits=_JSON_LIMITS).content if isinstance(text, str) else text
+            for text in values.config_json_str
+        ]
         calls = [call for each in given for call in (each if isinstance(each, list) else [each])]
         return [convert(call, values) for call in calls or defaults()]
     except KeyError as error:
         raise ValueError(f"config_json_str lacks the field or cannot have the value {error}") from error
-    except (yaml.YAMLError, TypeError, RecursionError) as error:
+    except (InputError, TypeError) as error:
         raise ValueError("config_json_str must hold JSON objects, each in single quotes") from error
     except msgspec.ValidationError as error:
         raise ValueError(f"config_json_str: {error}") from error

@@ -1,27 +1,31 @@
 """A SuperBench config, checked before anything starts."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 import yaml
 from msgspec import Meta
 
 from nodeproof.errors import InputError, unknown_name
-from nodeproof.superbench.config.document import mapping, names, read_document
-from nodeproof.superbench.config.overrides import Interpolation, escaped, override, unshared
+from nodeproof.superbench.config.document import ROOT, as_names, read_document
 from nodeproof.superbench.log import log
-from nodeproof.support.yaml_file import plain_message
+from nodeproof.support.yaml_file import YamlDocument, as_mapping
+
+if TYPE_CHECKING:
+    from nodeproof.superbench.config.tree import ConfigTree
 
 MODES = ("local", "torch.distributed", "mpi")
 PATTERNS = ("all-nodes", "pair-wise", "k-batch", "topo-aware")
 _SECTIONS = ("enable", "var", "env", "monitor", "benchmarks")
+_NEEDED_BY_PATTERN = {"k-batch": "batch", "topo-aware": "ibnetdiscover"}
 _LEAST_TIMEOUT = 60
 
 Variables = dict[str, str | bool | int | float | None]
-Record = TypeVar("Record")
+Section = TypeVar("Section")
 
 
 @dataclass(kw_only=True)
@@ -82,57 +86,73 @@ class Config:
 
 
 def load_config(path: Path | None, overrides: list[str]) -> Config:
+    from nodeproof.superbench.config.tree import ConfigTree, escaped  # OmegaConf is slow to import
+
     document = read_document(path or Path(__file__).with_name("default.yaml"))
-    content = unshared(document.content)
-    in_file = list(written) if isinstance(written := content["superbench"].get("benchmarks"), dict) else []
+    tree = ConfigTree(document.content)
     for assignment in overrides:
-        override(content, assignment)
-    interpolation, section = Interpolation(content), content["superbench"]
-
-    def filled(*key: str) -> Any:
-        value = section.get(key[0]) if len(key) == 1 else section[key[0]][key[1]]
-        return interpolation.filled(value, ("superbench", *key))
-
-    _warn_of_unknown(section, _SECTIONS, "superbench")
-    with document.at("benchmarks"):
-        if not (listed := mapping(section.get("benchmarks"), "benchmarks")):
+        tree.override(assignment)
+    _warn_of_unknown(tree.names_in(ROOT), _SECTIONS, ROOT)
+    with document.at(ROOT, "benchmarks"):
+        listed = tree.names_in(ROOT, "benchmarks")
+        if not listed:
             raise InputError("has no entries under `superbench: benchmarks:`")
-    entries, final = [], dict[str, Any](benchmarks=dict(listed))
-    with document.at("enable"):
-        final["enable"] = chosen = names(filled("enable"), "enable")
-        for name in (name for name in chosen if name not in listed):
-            raise InputError(f"enable: {unknown_name('entry', name, listed)}")
-    for name, given in listed.items():
-        try:
-            with document.at("benchmarks", name, subject=name):
-                final["benchmarks"][name] = given = filled("benchmarks", name)
-                entries.append(_entry(name, given))
-        except InputError as error:
-            if name in chosen if chosen else not isinstance(given, dict) or given.get("enable"):
-                raise
-            log.warning(f"{error} (this entry is not enabled)")  # SuperBench never looks at it
-            entries.append(Entry(name=name))
+    with document.at(ROOT, "enable"):
+        chosen = as_names(tree.resolved(ROOT, "enable"), "enable")
+        unknown = [name for name in chosen if name not in listed]
+        if unknown:
+            raise InputError(f"enable: {unknown_name('entry', unknown[0], listed)}")
+    entries = []
+    benchmarks = {}
+    for name in listed:
+        entry, benchmarks[name] = _read_entry(document, tree, name, chosen)
+        entries.append(entry)
+    _warn_of_idle_overrides(document, entries)
+    with document.at(ROOT, "env", subject="env"):
+        env = _variables(as_mapping(tree.resolved(ROOT, "env"), "env"))
+    with document.at(ROOT, "monitor", subject="monitor"):
+        monitor_values = tree.resolved(ROOT, "monitor")
+        monitor = _converted(as_mapping(monitor_values, "monitor"), Monitor, "monitor")
+    resolved = {"benchmarks": benchmarks, "enable": chosen, "env": env, "monitor": monitor_values}
+    text = yaml.safe_dump({"version": tree.as_written("version"), ROOT: escaped(resolved)}, sort_keys=False)
+    return Config(text=text, entries=entries, env=env, monitor=monitor)
+
+
+def _read_entry(document: YamlDocument, tree: "ConfigTree", name: str, chosen: list[str]) -> tuple[Entry, Any]:
+    """An entry, and its values for the saved config. `chosen` is what `superbench.enable` names."""
+    values = tree.as_written(ROOT, "benchmarks", name)
+    try:
+        with document.at(ROOT, "benchmarks", name, subject=name):
+            values = tree.resolved(ROOT, "benchmarks", name)
+            entry = _entry(name, values)
+    except InputError as error:
+        enabled_by_itself = not isinstance(values, dict) or values.get("enable")
+        if name in chosen or (enabled_by_itself and not chosen):
+            raise
+        log.warning(f"{error} (this entry is not enabled)")  # SuperBench never looks at it
+        entry = Entry(name=name)
+    if chosen:
+        entry.enable = name in chosen
+    return entry, values
+
+
+def _warn_of_idle_overrides(document: YamlDocument, entries: list[Entry]) -> None:
+    """An override that misspells an entry's name makes a new entry, which nothing enables."""
+    written = document.content[ROOT].get("benchmarks")
+    in_file = list(map(str, written)) if isinstance(written, dict) else []
     for entry in entries:
-        entry.enable = entry.name in chosen if chosen else entry.enable
         if not entry.enable and entry.name not in in_file:
             log.warning(f"an override has no effect: {unknown_name('entry', entry.name, in_file)}")
-    with document.at("env", subject="env"):
-        final["env"] = env = _variables(mapping(filled("env"), "env"))
-    with document.at("monitor", subject="monitor"):
-        final["monitor"] = filled("monitor")
-        monitor = _converted(mapping(final["monitor"], "monitor"), Monitor, "monitor")
-    text = yaml.safe_dump({"version": content.get("version"), "superbench": escaped(final)}, sort_keys=False)
-    return Config(text=text, entries=entries, env=env, monitor=monitor)
 
 
 def _entry(name: str, given: object) -> Entry:
     if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
         raise InputError("an entry's name becomes a folder and a metric prefix, so it must be a short name without /")
-    values = mapping(given, "an entry")
+    values = as_mapping(given, "an entry")
     for key in ("frameworks", "models"):
-        values[key] = names(values.get(key), key)
+        values[key] = as_names(values.get(key), key)
     if isinstance(values.get("modes"), list):
-        values["modes"] = [_mode(name, mapping(mode, "a mode")) for mode in values["modes"]]
+        values["modes"] = [_mode(name, as_mapping(mode, "a mode")) for mode in values["modes"]]
     entry = _converted(values | {"name": name}, Entry, name)
     if isinstance(entry.timeout, int):
         entry.timeout = max(entry.timeout, _LEAST_TIMEOUT)
@@ -144,19 +164,25 @@ def _entry(name: str, given: object) -> Entry:
 def _mode(entry: str, values: dict[str, Any]) -> Any:
     if values.setdefault("name", "local") not in MODES:
         raise InputError(unknown_name("mode", values["name"], MODES))
-    if isinstance(pattern := values.get("pattern"), dict):
-        if (kind := pattern.get("type")) not in PATTERNS:
-            raise InputError(unknown_name("pattern", kind, PATTERNS))
-        needed = {"k-batch": "batch", "topo-aware": "ibnetdiscover"}.get(kind, "type")
-        if not pattern.get(needed):
-            raise InputError(f"the pattern {kind} needs `{needed}`")
-        values["pattern"] = msgspec.to_builtins(_converted(pattern, TrafficPattern, entry))
-    mode = _converted({"proc_num": 8 if values["name"] == "torch.distributed" else 1} | values, Mode, entry)
+    if isinstance(values.get("pattern"), dict):
+        values["pattern"] = msgspec.to_builtins(_pattern(entry, values["pattern"]))
+    values.setdefault("proc_num", 8 if values["name"] == "torch.distributed" else 1)
+    mode = _converted(values, Mode, entry)
     for name, value in _variables(mode.env).items():
         if mode.name == "mpi" and not isinstance(value, str | None):
             log.warning(f"{entry}: in an mpi mode {name} keeps the node's own value. To set it, put {value} in quotes")
             mode.env[name] = None
     return msgspec.to_builtins(mode)
+
+
+def _pattern(entry: str, values: dict[str, Any]) -> TrafficPattern:
+    kind = values.get("type")
+    if kind not in PATTERNS:
+        raise InputError(unknown_name("pattern", kind, PATTERNS))
+    needed = _NEEDED_BY_PATTERN.get(kind)
+    if needed and not values.get(needed):
+        raise InputError(f"the pattern {kind} needs `{needed}`")
+    return _converted(values, TrafficPattern, entry)
 
 
 def _variables(values: dict[str, Any]) -> Variables:
@@ -166,14 +192,13 @@ def _variables(values: dict[str, Any]) -> Variables:
     return values
 
 
-def _converted(values: dict[str, Any], kind: type[Record], where: str) -> Record:
+def _converted(values: dict[str, Any], kind: type[Section], where: str) -> Section:
     _warn_of_unknown(values, [member.name for member in fields(kind)], where)  # type: ignore[arg-type]
-    try:
-        return msgspec.convert({key: value for key, value in values.items() if value is not None}, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(plain_message(error)) from error
+    given = {key: value for key, value in values.items() if value is not None}
+    return msgspec.convert(given, kind, strict=False)
 
 
-def _warn_of_unknown(values: dict[str, Any], known: list[str] | tuple[str, ...], where: str) -> None:
-    for key in (key for key in values if key not in known):
-        log.warning(f"{where}: {unknown_name('key', key, known)} It is ignored.")
+def _warn_of_unknown(keys: Iterable[str], known: Collection[str], where: str) -> None:
+    for key in keys:
+        if key not in known:
+            log.warning(f"{where}: {unknown_name('key', key, known)} It is ignored.")

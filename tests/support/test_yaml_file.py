@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from nodeproof.errors import InputError
+from nodeproof.support.yaml_file import YamlLimits, at, parse_yaml, parse_yaml_nodes
+
+PATH = Path("file.yaml")
+
+
+@pytest.mark.parametrize("parse", [parse_yaml, parse_yaml_nodes])
+@pytest.mark.parametrize(
+    ("text", "depth", "values"), [("[[1, 2]]", 2, 4), ("a: &a [1]\nb: [*a, *a]", 3, 8), ("a: [[]]", 3, 3)]
+)
+def test_the_limits_are_exact_and_count_aliases_in_full(parse, text, depth, values):
+    parse(text, PATH, YamlLimits(depth, values))
+    for limits in (YamlLimits(depth - 1, values), YamlLimits(depth, values - 1)):
+        with pytest.raises(InputError, match="limit"):
+            parse(text, PATH, limits)
+
+
+@pytest.mark.parametrize("text", ["a: !!bool maybe", "a: !!int ''", "a: !!timestamp x", "a: 2027-13-01", "? [a]\n: 1"])
+def test_a_value_that_cannot_be_built_is_bad_input(text):
+    with pytest.raises(InputError) as raised:
+        parse_yaml(text, PATH)
+    assert raised.value.path == PATH
+
+
+@pytest.mark.parametrize(("key", "line"), [(("a", "b"), 2), (("c", "b"), 4), (("absent",), None)])
+def test_an_error_gets_the_line_of_its_key_or_of_the_nearest_parent(key, line):
+    document = parse_yaml("a: &a\n  b: 1\n\nc: {<<: *a}", PATH)
+    with pytest.raises(InputError) as raised, document.at(*key, subject="entry"):
+        msgspec.convert({"b": "x"}, dict[str, int])
+    assert (raised.value.path, raised.value.line) == (PATH, line) and raised.value.cause.startswith("entry: ")
+
+
+def test_an_error_in_another_file_keeps_its_own_place():
+    with pytest.raises(InputError) as raised, at(PATH, 1):
+        raise InputError("is empty", "other", 7)
+    assert (raised.value.path, raised.value.line) == ("other", 7)
