@@ -1,6 +1,7 @@
 """Text for people and from people: safe to show, with figures and counts in one style, and clean to parse."""
 
 import re
+from collections.abc import Sequence
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FENCES = re.compile(r"^[ \t]*```.*", re.MULTILINE)
@@ -19,6 +20,12 @@ def quantity(value: float, unit: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def first_few(names: Sequence[str], limit: int = 4) -> str:
+    """A list such as "a, b and 3 more"."""
+    listed = ", ".join(names[:limit])
+    return f"{listed} and {len(names) - limit:,} more" if len(names) > limit else listed
 
 
 def printable(text: str) -> str:

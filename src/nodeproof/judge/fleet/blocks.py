@@ -19,6 +19,9 @@ class Part(NamedTuple):
     name: str | None = None
 
 
+WHOLE_NODE = Part()
+
+
 @dataclass(frozen=True)
 class Block:
     check: str
@@ -41,6 +44,7 @@ class Block:
         return values
 
     def values(self, speeds: Floats) -> Floats:
+        """Such logarithms, in the columns' own units again."""
         with np.errstate(over="ignore"):
             values: Floats = np.exp(speeds * self.signs)
         return np.where(np.isfinite(speeds), values, np.float32(np.nan))
@@ -59,19 +63,20 @@ def blocks_of(columns: list[Column]) -> list[Block]:
     for index, column in enumerate(columns):
         if column.role == "speed":
             members[column.check, column.area, column.settings].append(index)
-    blocks = []
-    for (check, area, _), indices in members.items():
-        families, parts = defaultdict(list), defaultdict(list)
-        for position, index in enumerate(indices):
-            families[columns[index].family].append(position)
-            parts[part_of(columns[index])].append(position)
-        block = Block(
-            check=check,
-            area=area,
-            columns=np.array(indices),
-            families=[np.array(positions) for positions in families.values()],
-            parts={part: np.array(positions) for part, positions in parts.items()},
-            signs=np.array([1 if columns[index].better == "higher" else -1 for index in indices], np.float32),
-        )
-        blocks.append(block)
-    return blocks
+    return [_block([columns[index] for index in indices], indices) for indices in members.values()]
+
+
+def _block(columns: list[Column], indices: list[int]) -> Block:
+    families: dict[str, list[int]] = defaultdict(list)
+    parts: dict[Part, list[int]] = defaultdict(list)
+    for position, column in enumerate(columns):
+        families[column.family].append(position)
+        parts[part_of(column)].append(position)
+    return Block(
+        check=columns[0].check,
+        area=columns[0].area,
+        columns=np.array(indices),
+        families=[np.array(positions) for positions in families.values()],
+        parts={part: np.array(positions) for part, positions in parts.items()},
+        signs=np.array([1 if column.better == "higher" else -1 for column in columns], np.float32),
+    )

@@ -3,11 +3,19 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from nodeproof.records.results import Finding, Severity
+from nodeproof.records.results import Finding
 from nodeproof.records.table import Node
 
 _MAJORITY = 0.6
+_SOFTWARE = ("driver", "torch", "environment", "GPU model")  # what decides how a GPU rounds
+_ODD_GPU = re.compile(r"GPU (\d+):")  # as `by_gpu` lists the exceptions to a node's usual value
+
+
+def is_check_settings(name: str) -> bool:
+    """Whether a fact of a node's configuration is the settings of one check."""
+    return name.endswith(" settings")
 
 
 def usual_configuration(nodes: list[Node]) -> tuple[dict[str, str], list[Finding]]:
@@ -16,54 +24,69 @@ def usual_configuration(nodes: list[Node]) -> tuple[dict[str, str], list[Finding
     for node in nodes:
         for name, value in node.configuration.items():
             seen[name][value] += 1
-    usual, notes = {}, []
-    for name, values in seen.items():
-        value, count = values.most_common(1)[0]
-        if count >= _MAJORITY * values.total():
-            usual[name] = value
+    usual: dict[str, str] = {}
+    notes: list[Finding] = []
+    for name, votes in seen.items():
+        agreed = _majority(votes)
+        if agreed is None:
+            notes.append(_mixed_configuration(name, votes))
         else:
-            listed = "; ".join(f"{count:,} with {value[:80]}" for value, count in values.most_common(4))
-            message = f"Nodes of one kind differ in {name}: {listed}."
-            action = "Make them the same, unless the difference is meant."
-            severity: Severity = "info" if name.endswith(" settings") else "warn"
-            notes.append(Finding(code="mixed-configuration", severity=severity, message=message, action=action))
+            usual[name] = agreed
     return usual, notes
+
+
+def _majority(votes: Counter[str]) -> str | None:
+    value, count = votes.most_common(1)[0]
+    return value if count >= _MAJORITY * votes.total() else None
+
+
+def _mixed_configuration(name: str, votes: Counter[str]) -> Finding:
+    listed = "; ".join(f"{count:,} with {value[:80]}" for value, count in votes.most_common(4))
+    message = f"Nodes of one kind differ in {name}: {listed}."
+    action = "Make them the same, unless the difference is meant."
+    return Finding("mixed-configuration", "info" if is_check_settings(name) else "warn", message, action)
+
+
+def differences(node: Node, usual: dict[str, str], whose: str) -> list[Finding]:
+    """At most one finding, on all that differs. It names a GPU if only that one is odd."""
+    odd = {name: value for name, value in node.configuration.items() if usual.get(name, value) != value}
+    if not odd:
+        return []
+    gpus, *gpus_of_other_facts = (_ODD_GPU.findall(value) for value in odd.values())
+    is_one_gpu = len(gpus) == 1 and all(others == gpus for others in gpus_of_other_facts)
+    listed = "; ".join(f"{name} is {value[:120]}, not {usual[name][:120]}" for name, value in odd.items())
+    message = f"The node differs from {whose}: {listed}."
+    action = "Bring it into line, unless the difference is meant."
+    return [Finding("different-configuration", "warn", message, action, gpu=int(gpus[0]) if is_one_gpu else None)]
+
+
+class _Fingerprint(NamedTuple):
+    row: int
+    gpu: int
+    check: str
+    digest: str
 
 
 def odd_fingerprints(nodes: dict[int, Node]) -> Iterator[tuple[int, Finding]]:
     """GPUs of one model, with the same software and seed, round the same work in the same way."""
-    work: dict[tuple[str | None, ...], list[tuple[int, int, str]]] = defaultdict(list)
-    for row, node in nodes.items():
-        software = [node.configuration.get(name) for name in ("driver", "torch", "environment", "GPU model")]
-        for key, digests in node.fingerprints.items():
-            work[(*key, *software)] += [(row, gpu, digest) for gpu, digest in digests.items()]
-    odd: dict[tuple[int, int], str | None] = {}
-    for (check, *_), results in work.items():
-        usual, votes = Counter(digest for *_, digest in results).most_common(1)[0]
-        if votes >= _MAJORITY * len(results):
-            odd |= {(row, gpu): check for row, gpu, digest in results if digest != usual}
-    for (row, gpu), check in odd.items():
-        if not any(known.gpu == gpu and known.severity == "fail" for known in nodes[row].findings):
+    odd_checks: dict[tuple[int, int], str] = {}
+    for fingerprints in _fingerprints_of_like_work(nodes):
+        usual = _majority(Counter(each.digest for each in fingerprints))
+        if usual is not None:
+            odd_checks |= {(each.row, each.gpu): each.check for each in fingerprints if each.digest != usual}
+    for (row, gpu), check in odd_checks.items():
+        has_failed = any(known.gpu == gpu and known.severity == "fail" for known in nodes[row].findings)
+        if not has_failed:
             message = f"GPU {gpu} disagrees with most GPUs of its model on the bits of the same work in {check}."
             action = "Run `nodeproof check --level standard` on the node. If it disagrees again, take the GPU out."
-            yield (
-                row,
-                Finding(code="gpus-disagree", severity="warn", gpu=gpu, message=message, action=action, check=check),
-            )
+            yield row, Finding("gpus-disagree", "warn", message, action, gpu=gpu, check=check)
 
 
-def differences(node: Node, usual: dict[str, str], whose: str) -> list[Finding]:
-    odd = {name: value for name, value in node.configuration.items() if usual.get(name, value) != value}
-    if not odd:
-        return []
-    gpus = {tuple(re.findall(r"GPU (\d+):", value)) for value in odd.values()}
-    only = next(iter(gpus)) if len(gpus) == 1 else ()
-    listed = "; ".join(f"{name} is {value[:120]}, not {usual[name][:120]}" for name, value in odd.items())
-    finding = Finding(
-        code="different-configuration",
-        severity="warn",
-        gpu=int(only[0]) if len(only) == 1 else None,
-        message=f"The node differs from {whose}: {listed}.",
-        action="Bring it into line, unless the difference is meant.",
-    )
-    return [finding]
+def _fingerprints_of_like_work(nodes: dict[int, Node]) -> list[list[_Fingerprint]]:
+    alike: dict[tuple[str | None, ...], list[_Fingerprint]] = defaultdict(list)
+    for row, node in nodes.items():
+        software = [node.configuration.get(name) for name in _SOFTWARE]
+        for (check, work), digests in node.fingerprints.items():
+            for gpu, digest in digests.items():
+                alike[check, work, *software].append(_Fingerprint(row, gpu, check, digest))
+    return list(alike.values())

@@ -7,140 +7,210 @@ import numpy as np
 
 from nodeproof.judge.fleet.areas import SYMMETRIC
 from nodeproof.judge.fleet.blocks import Block
-from nodeproof.judge.fleet.robust import BAND, as_loss, median, reach, spread
+from nodeproof.judge.fleet.robust import (
+    TAIL_BAND_END,
+    TAIL_BAND_START,
+    as_loss,
+    median,
+    overall_median,
+    small_sample_margin,
+    spread,
+    tail_sigmas,
+)
 from nodeproof.records.table import FleetTable, Floats, Indices
 
-FALSE_ALARMS = 1e-5  # the chance, for each block and test, that a healthy node fails it
-FEW_NODES = 8
-_MIN_SIGMAS = 5.5
-_MAX_JOINT_SIGMAS = 9.0  # on steady hardware, a part that is this far out in most of its results is at fault
-_MAX_STEADY_LOSS = as_loss(0.42)  # so that a link at half its speed fails, however wild the tail
-_MIN_NOISE = 0.001  # rounded results can agree exactly
+FEW_NODES = 8  # with fewer, one faulty node can move what the statistics take for healthy
+
+# The healthy speed.
 _SLOT_ALLOWANCE = 0.03  # how much slower one GPU slot may be on every node, as the last in the air stream is
-_NORMAL_BAND = 0.00135
-_TAIL_WEIGHT = 2000  # results of its own at which a block's tail counts as much as the usual one
+_MIN_SIBLINGS = 3  # of two that differ, neither is the odd one
+
+# The noise.
+_MIN_NOISE = 0.001  # rounded results can agree exactly
+_MIN_NODES_FOR_NOISE = 5  # among fewer, one slow node would pass for noise
+_PRIOR_NODES = 4  # the assumed noise counts in full up to so many nodes, and then fades
+_LARGE_SAMPLE = 100  # a family with fewer results is taken to be at least as noisy as its block
+_SMALLEST_SAMPLE = 4  # a smaller one gets no wider margin
+
+# The tail, as the share of results in the tail band.
+_NORMAL_TAIL = 0.00135
+_MIN_TAIL_RESULTS = 50
+_TAIL_SAMPLE_NODES = 300
+_USUAL_TAIL_WEIGHT = 2000  # results of its own at which a block's tail counts as much as the usual one
+_TAIL_ALLOWANCE = 1.3  # times a normal tail is still no heavy one
+_TAIL_ALLOWANCE_NODES = 12  # a centre and a spread from few nodes are rough, so this over their number is added
+_TAIL_COUNT_SIGMAS = 3
+
+# The limits.
+_FALSE_ALARMS = 1e-5  # the chance, for each block and test, that a healthy node fails it
+_MIN_SIGMAS = 5.5
+_MAX_STEADY_SIGMAS = 9.0  # on steady hardware, a part that is this far out in most of its results is at fault
+_MAX_STEADY_SLOWDOWN = 0.42  # so that a link at half its speed fails, however wild the tail
+_MAX_CAPPED_COLUMNS = 256  # among more results than this, a wild tail does reach that far
 
 
 @dataclass
 class OutlierLimits:
-    """For each column of a block, the losses beyond which a result counts. Infinity is no limit."""
+    """For each column of a block, the log slowdowns beyond which a result counts. Infinity is no limit."""
 
     single: Floats  # by itself
     joint: Floats  # together with most of its part's results
 
 
-def centre_of(speeds: Floats, block: Block) -> Floats:
-    """The speed of a healthy part. With few nodes a tie goes to the faster, since one of them may be at fault."""
-    few = len(speeds) < FEW_NODES
-    centre = median(speeds, 0, lean=1 if few else 0)
-    for family in block.families:
-        if len(family) == 1:
-            continue
-        if few:
-            level = median(median(speeds[:, family], 1, lean=1)[None], 1, lean=1)[0]
-            # One fast part is no yardstick for the same part of the next node.
-            centre[family] = level if block.area in SYMMETRIC else np.minimum(centre[family], level)
-        elif block.area in SYMMETRIC:
-            centre[family] = np.maximum(centre[family], median(centre[None, family], 1)[0] - _SLOT_ALLOWANCE)
-    return centre
-
-
-def beside_siblings(losses: Floats, block: Block) -> Floats:
-    """Each loss less the node's usual one, which takes out whatever the whole node shares. NaN without siblings."""
-    contrast = np.full_like(losses, np.nan)
-    for family in block.families:
-        if len(family) >= 3:
-            own = losses[:, family]
-            contrast[:, family] = own - median(own, 1)[:, None]
-    return contrast
-
-
-def by_part(losses: Floats, block: Block) -> Floats:
-    """The loss that more than half of each part's results reach."""
-    return np.stack([median(losses[:, positions], 1, lean=-1) for positions in block.parts.values()], axis=1)
-
-
-def usual_tail(table: FleetTable, rows: Indices, blocks: list[Block]) -> float:
-    """The share of steady results in the band: what a block with few results is taken to be like."""
-    rows, inside, total = rows[:: len(rows) // 300 + 1], 0, 0
-    for block in blocks:
-        if block.rule.steady and block.area != "compute":  # the differences between chips would drown the tail
-            speeds = block.speeds(table, rows)
-            contrast = beside_siblings(median(speeds, 0) - speeds if len(rows) >= FEW_NODES else -speeds, block)
-            for family in block.families if len(rows) >= FEW_NODES else [np.arange(speeds.shape[1])]:
-                sigma, count = spread(contrast[:, family])
-                if count >= 50:
-                    inside += _in_band(contrast[:, family], max(sigma, _MIN_NOISE), as_loss(block.rule.effect))
-                    total += count
-    return _beyond_chance(inside, total, len(rows)) / total if total else _NORMAL_BAND
-
-
 def learn(speeds: Floats, block: Block, tail: float) -> tuple[Floats, OutlierLimits, OutlierLimits]:
     """The healthy speed of each column, its limits between nodes, and its limits between siblings."""
     centre = centre_of(speeds, block)
-    return centre, *limits_of(centre - speeds, block, block.rule.effect, block.rule.prior, tail)
+    between_nodes, between_siblings = limits_of(centre - speeds, block, block.rule.effect, block.rule.prior, tail)
+    return centre, between_nodes, between_siblings
+
+
+def centre_of(speeds: Floats, block: Block) -> Floats:
+    """The speed of a healthy part in each column."""
+    if len(speeds) < FEW_NODES:
+        return _centre_of_few(speeds, block)
+    centre = median(speeds, 0)
+    if block.area in SYMMETRIC:
+        for family in block.families:
+            centre[family] = np.maximum(centre[family], overall_median(centre[family]) - _SLOT_ALLOWANCE)
+    return centre
+
+
+def _centre_of_few(speeds: Floats, block: Block) -> Floats:
+    """A tie goes to the faster node, since the other may be at fault."""
+    centre = median(speeds, 0, lean=1)
+    for family in block.families:
+        of_each_node = median(speeds[:, family], 1, lean=1)
+        level = overall_median(of_each_node, lean=1)
+        # One fast part is no reference for the same part of the next node.
+        centre[family] = level if block.area in SYMMETRIC else np.minimum(centre[family], level)
+    return centre
+
+
+def beside_siblings(log_slowdowns: Floats, block: Block) -> Floats:
+    """Each less the node's usual one, which takes out whatever the whole node shares. NaN without siblings."""
+    contrast = np.full_like(log_slowdowns, np.nan)
+    for family in block.families:
+        if len(family) >= _MIN_SIBLINGS:
+            siblings = log_slowdowns[:, family]
+            contrast[:, family] = siblings - median(siblings, 1)[:, None]
+    return contrast
+
+
+def by_part(log_slowdowns: Floats, block: Block) -> Floats:
+    """The log slowdown that more than half of each part's results reach."""
+    medians = [median(log_slowdowns[:, positions], 1, lean=-1) for positions in block.parts.values()]
+    return np.stack(medians, axis=1)
+
+
+def usual_tail(table: FleetTable, rows: Indices, blocks: list[Block]) -> float:
+    """The share of steady results in the tail band: what a block with few results is taken to be like."""
+    sampled = rows[:: len(rows) // _TAIL_SAMPLE_NODES + 1]
+    in_band = total = 0
+    for block in blocks:
+        if not block.rule.steady or block.area == "compute":  # the differences between chips would drown the tail
+            continue
+        for contrast in _sibling_contrasts(block.speeds(table, sampled), block):
+            sigma, count = spread(contrast)
+            if count >= _MIN_TAIL_RESULTS:
+                in_band += _count_in_band(contrast, max(sigma, _MIN_NOISE), as_loss(block.rule.effect))
+                total += count
+    return _beyond_chance(in_band, total, len(sampled)) / total if total else _NORMAL_TAIL
+
+
+def _sibling_contrasts(speeds: Floats, block: Block) -> list[Floats]:
+    """One sample for each family. Few nodes give no centre, and only one sample of the whole block."""
+    if len(speeds) < FEW_NODES:
+        return [beside_siblings(-speeds, block)]
+    contrast = beside_siblings(median(speeds, 0) - speeds, block)
+    return [contrast[:, family] for family in block.families]
 
 
 def limits_of(
-    losses: Floats, block: Block, effect: float, prior: float, tail: float
+    log_slowdowns: Floats, block: Block, effect: float, prior: float, tail: float
 ) -> tuple[OutlierLimits, OutlierLimits]:
-    """`prior` stands in for the noise between nodes while there are too few to measure it."""
-    contrast = beside_siblings(losses, block)
-    nodes = int(np.count_nonzero(~np.isnan(losses).all(axis=1)))
-    beside = _fit(contrast, block, effect, 0.0, tail)
-    # Among so few, one slow node would pass for noise.
-    between = _fit(contrast if nodes < 5 else losses, block, effect, prior * min(1.0, 4 / max(nodes, 1)), tail)
+    """The limits between nodes and between siblings.
+
+    `effect` is the least share of speed whose loss counts, and `prior` stands in for the noise between nodes while
+    there are too few to measure it.
+    """
+    nodes = int(np.count_nonzero(~np.isnan(log_slowdowns).all(axis=1)))
+    contrast = beside_siblings(log_slowdowns, block)
+    between_siblings = _fit(contrast, block, effect, 0.0, tail)
+
+    sample = log_slowdowns if nodes >= _MIN_NODES_FOR_NOISE else contrast
+    assumed_noise = prior * min(1.0, _PRIOR_NODES / max(nodes, 1))
+    between_nodes = _fit(sample, block, effect, assumed_noise, tail)
     # What whole nodes differ by can mask a tail that siblings show.
-    between.single = np.maximum(between.single, beside.single)
-    return between, beside
+    between_nodes.single = np.maximum(between_nodes.single, between_siblings.single)
+    return between_nodes, between_siblings
 
 
-def _fit(losses: Floats, block: Block, effect: float, assumed: float, tail: float) -> OutlierLimits:
-    floor, steady = as_loss(effect), block.rule.steady
-    faults_from = floor if steady else math.inf
-    noise, sigmas = _noise_and_reach(losses, block.families, faults_from, tail)
-    lone = np.maximum(floor, sigmas * np.hypot(noise, assumed))
-    if steady and losses.shape[1] <= 256:
-        lone = np.minimum(lone, np.maximum(_MAX_STEADY_LOSS, _MAX_JOINT_SIGMAS * noise))
-    if max(map(len, block.parts.values())) == 1:
-        return OutlierLimits(lone.astype(np.float32), np.full(len(lone), np.inf, np.float32))
-
-    parts = by_part(losses, block)
-    offset = float(np.nan_to_num(median(parts.reshape(1, -1), 1)[0]))
-    noise, sigmas = _noise_and_reach(parts - offset, [np.arange(parts.shape[1])], faults_from, _NORMAL_BAND)
-    sigmas = min(sigmas, _MAX_JOINT_SIGMAS) if steady else sigmas
-    joint = np.minimum(lone, max(floor, offset + sigmas * math.hypot(noise[0], assumed)))
-    for positions in block.parts.values():
-        if len(positions) == 1:
-            joint[positions] = np.inf
-    return OutlierLimits(lone.astype(np.float32), joint.astype(np.float32))
+def _fit(log_slowdowns: Floats, block: Block, effect: float, assumed_noise: float, tail: float) -> OutlierLimits:
+    least = as_loss(effect)
+    single = _single_limits(log_slowdowns, block, least, assumed_noise, tail)
+    joint = np.full(len(single), np.inf)
+    parts_with_several = [positions for positions in block.parts.values() if len(positions) > 1]
+    if parts_with_several:
+        positions = np.concatenate(parts_with_several)
+        joint[positions] = np.minimum(single[positions], _joint_limit(log_slowdowns, block, least, assumed_noise))
+    return OutlierLimits(single.astype(np.float32), joint.astype(np.float32))
 
 
-def _noise_and_reach(losses: Floats, families: list[Indices], faults_from: float, tail: float) -> tuple[Floats, float]:
+def _single_limits(log_slowdowns: Floats, block: Block, least: float, assumed_noise: float, tail: float) -> Floats:
+    faults_from = least if block.rule.steady else math.inf
+    noise, sigmas = _noise_and_sigmas(log_slowdowns, block.families, faults_from, tail)
+    limits: Floats = np.maximum(least, sigmas * np.hypot(noise, assumed_noise))
+    if block.rule.steady and len(block.columns) <= _MAX_CAPPED_COLUMNS:
+        cap = np.maximum(as_loss(_MAX_STEADY_SLOWDOWN), _MAX_STEADY_SIGMAS * noise)
+        limits = np.minimum(limits, cap)
+    return limits
+
+
+def _joint_limit(log_slowdowns: Floats, block: Block, least: float, assumed_noise: float) -> float:
+    """The limit for the median of a part's results, which scatters less than each of them."""
+    parts = by_part(log_slowdowns, block)
+    offset = float(np.nan_to_num(overall_median(parts)))
+    faults_from = least if block.rule.steady else math.inf
+    noise, sigmas = _noise_and_sigmas(parts - offset, [np.arange(len(block.parts))], faults_from, _NORMAL_TAIL)
+    if block.rule.steady:
+        sigmas = min(sigmas, _MAX_STEADY_SIGMAS)
+    return max(least, offset + sigmas * math.hypot(noise[0], assumed_noise))
+
+
+def _noise_and_sigmas(
+    log_slowdowns: Floats, families: list[Indices], faults_from: float, usual_share: float
+) -> tuple[Floats, float]:
     """Each column's standard deviation, and how many of them the block's tail reaches."""
-    measured = [spread(losses[:, family]) for family in families]
-    known = sorted(sigma for sigma, count in measured if count)
-    usual = known[len(known) // 2] if known else 0.0
-    noise, margin = np.empty((2, losses.shape[1]), np.float32)
-    for family, (sigma, count) in zip(families, measured, strict=True):
-        # A small sample may be steady by luck, so it borrows from the block and gets a margin.
-        noise[family] = max(usual if not count else max(sigma, usual) if count < 100 else sigma, _MIN_NOISE)
-        margin[family] = 1 + 6 / max(count, 4)
-    total = sum(count for _, count in measured)
-    inside = _beyond_chance(_in_band(losses, noise, faults_from), total, len(losses))
-    share = (inside + _TAIL_WEIGHT * tail) / (total + _TAIL_WEIGHT)
-    return noise * margin, max(_MIN_SIGMAS, reach(share, FALSE_ALARMS / len(noise)))
+    spreads = [spread(log_slowdowns[:, family]) for family in families]
+    known = sorted(sigma for sigma, count in spreads if count)
+    block_sigma = known[len(known) // 2] if known else 0.0
+    noise = np.empty(log_slowdowns.shape[1], np.float32)
+    margin = np.empty_like(noise)
+    for family, (sigma, count) in zip(families, spreads, strict=True):
+        own = sigma if count else 0.0
+        borrowed = block_sigma if count < _LARGE_SAMPLE else 0.0
+        noise[family] = max(own, borrowed, _MIN_NOISE)
+        margin[family] = small_sample_margin(max(count, _SMALLEST_SAMPLE))
+
+    total = sum(count for _, count in spreads)
+    in_band = _beyond_chance(_count_in_band(log_slowdowns, noise, faults_from), total, len(log_slowdowns))
+    band_share = (in_band + _USUAL_TAIL_WEIGHT * usual_share) / (total + _USUAL_TAIL_WEIGHT)
+    sigmas = tail_sigmas(band_share, _FALSE_ALARMS / len(noise))
+    return noise * margin, max(_MIN_SIGMAS, sigmas)
 
 
-def _beyond_chance(inside: int, total: int, nodes: int) -> float:
-    """A count that a normal distribution could well give is no sign of a heavy tail."""
-    normal = _NORMAL_BAND * total
-    most = normal * (1.3 + 12 / max(nodes, FEW_NODES))  # a centre and a spread from few nodes are rough
-    return inside if inside > most + 3 * math.sqrt(most) + 1 else normal
+def _beyond_chance(in_band: int, total: int, nodes: int) -> float:
+    """The count in the tail band, or a normal distribution's where chance could well explain the difference."""
+    normal = _NORMAL_TAIL * total
+    allowed = normal * (_TAIL_ALLOWANCE + _TAIL_ALLOWANCE_NODES / max(nodes, FEW_NODES))
+    by_chance = allowed + _TAIL_COUNT_SIGMAS * math.sqrt(allowed) + 1
+    return in_band if in_band > by_chance else normal
 
 
-def _in_band(losses: Floats, noise: Floats | float, faults_from: float) -> int:
+def _count_in_band(log_slowdowns: Floats, noise: Floats | float, faults_from: float) -> int:
     """Faults are only ever slow. So the fast side shows the tail, and the slow side up to where faults begin."""
-    near, far = BAND[0] * noise, BAND[1] * noise
-    fast = np.count_nonzero((losses < -near) & (losses > -far))
-    return int(max(fast, np.count_nonzero((losses > near) & (losses < np.minimum(far, faults_from)))))
+    start = TAIL_BAND_START * noise
+    end = TAIL_BAND_END * noise
+    fast = np.count_nonzero((log_slowdowns < -start) & (log_slowdowns > -end))
+    slow = np.count_nonzero((log_slowdowns > start) & (log_slowdowns < np.minimum(end, faults_from)))
+    return int(max(fast, slow))

@@ -1,17 +1,24 @@
 """Find the parts whose results are out of bounds."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from nodeproof.judge.fleet.blocks import Block, Part
+from nodeproof.judge.fleet.blocks import Block, Part, part_of
 from nodeproof.judge.fleet.limits import FEW_NODES, OutlierLimits
 from nodeproof.records.metrics import Area, Basis
 from nodeproof.records.table import Column, FleetTable, Floats, Indices, Marks
 
+# A spike is a result beyond its limit in a part whose other results are mostly healthy.
+_UNSTEADY_OUTLIER_SHARE = 0.25  # of a part's results must be outliers, where healthy hardware has spikes
+_SPIKY_NODE_SHARE = 0.25  # more nodes than can be faulty
+_SHARED_SPIKE_SHARE = 0.25  # of the nodes with a spike: if so many have it in one result, it is no chance
+_MANY_RESULTS = 100  # in a block: even steady hardware has a spike among so many
+# With spikes on more nodes than both of these, two of them will meet in one part by chance.
+_COINCIDING_NODES = 2
 _COINCIDING_SHARE = 0.05
-_SPIKY_SHARE = 0.25  # more nodes than can be faulty
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +34,7 @@ PEERS = HeldTo("peers", "its peers")
 SIBLINGS = HeldTo("siblings", "its siblings")
 
 
-@dataclass(slots=True)
+@dataclass(kw_only=True, slots=True)
 class Symptom:
     """One part that is slow in one block, shown by its worst result."""
 
@@ -37,56 +44,117 @@ class Symptom:
     column: Column
     value: float
     expected: float
-    loss: float
+    log_slowdown: float
     count: int  # of the part's results that are out of bounds
     held_to: HeldTo
-    certain: bool = True  # false where the yardstick is too rough to fail a node
+    certain: bool = True  # false where the reference is too rough to fail a node
 
 
-def out_of_bounds(losses: Floats, limits: OutlierLimits, block: Block) -> Marks:
-    lone, near = losses > limits.single, losses > limits.joint
-    marks = np.zeros_like(lone)
-    suspects = np.flatnonzero((lone | near).any(axis=1))
+def out_of_bounds(log_slowdowns: Floats, limits: OutlierLimits, block: Block) -> Marks:
+    """The results that show a slow part: one that is slow in most of its results, or far out in enough of them."""
+    past_single = log_slowdowns > limits.single
+    past_joint = log_slowdowns > limits.joint
+    marks = np.zeros_like(past_single)
+    suspects = np.flatnonzero((past_single | past_joint).any(axis=1))
     if not len(suspects):
         return marks
-    present, lone, near = ~np.isnan(losses[suspects]), lone[suspects], near[suspects]
-    joint, single, strays = np.zeros_like(lone), np.zeros_like(lone), np.zeros(len(suspects), bool)
-    for positions in block.parts.values():
-        results, far = present[:, positions].sum(axis=1), lone[:, positions].sum(axis=1)
-        most = (2 * near[:, positions].sum(axis=1) > results) & (results > 1)
-        most |= (far == results) & (far > 0)
-        joint[:, positions] = (near | lone)[:, positions] & most[:, None] if most.any() else False
-        single[:, positions] = lone[:, positions] & (far >= _witnesses(block, len(positions)))[:, None]
-        strays |= (far > 0) & ~most
-    # Where many nodes each have some stray result among hundreds, strays are the benchmark's habit.
-    habit = len(losses) >= FEW_NODES and strays.sum() > _SPIKY_SHARE * len(losses)
-    habit = habit and lone.sum(axis=0).max() < _SPIKY_SHARE * strays.sum()
-    if block.rule.witnesses > 1 and strays.sum() > max(2, _COINCIDING_SHARE * len(losses)):
-        for positions in block.parts.values():  # where spikes are this common, two will meet by chance
+
+    nodes = len(log_slowdowns)
+    found = _outliers_by_part(~np.isnan(log_slowdowns[suspects]), past_single[suspects], past_joint[suspects], block)
+    marks[suspects] = found.in_slow_parts
+    if not _spikes_are_noise(found.spiky_nodes, nodes, past_single, block):
+        marks[suspects] |= found.far_out
+    if block.rule.witnesses > 1 and found.spiky_nodes > max(_COINCIDING_NODES, _COINCIDING_SHARE * nodes):
+        for positions in block.parts.values():
             if len(positions) == 2:
-                joint[:, positions] = single[:, positions] = False
-    marks[suspects] = joint if habit and (losses.shape[1] >= 100 or not block.rule.steady) else joint | single
+                marks[:, positions] = False
     return marks
 
 
-def _witnesses(block: Block, results: int) -> int:
-    return block.rule.witnesses if block.rule.steady else max(block.rule.witnesses, results // 4)
+@dataclass
+class _PartOutliers:
+    in_slow_parts: Marks  # outliers in parts that are slow in most of their results
+    far_out: Marks  # results beyond the single limit, in parts that have enough of them
+    spiky_nodes: int
+
+
+def _outliers_by_part(present: Marks, past_single: Marks, past_joint: Marks, block: Block) -> _PartOutliers:
+    past_either = past_single | past_joint
+    in_slow_parts = np.zeros_like(present)
+    far_out = np.zeros_like(present)
+    has_spike = np.zeros(len(present), bool)
+    for positions in block.parts.values():
+        results = present[:, positions].sum(axis=1)
+        single_outliers = past_single[:, positions].sum(axis=1)
+        joint_outliers = past_joint[:, positions].sum(axis=1)
+        most_are_slow = (2 * joint_outliers > results) & (results > 1)
+        all_are_far = (single_outliers == results) & (results > 0)
+        is_slow = most_are_slow | all_are_far
+        has_enough = single_outliers >= _least_outliers(block, len(positions))
+
+        in_slow_parts[:, positions] = past_either[:, positions] & is_slow[:, None]
+        far_out[:, positions] = past_single[:, positions] & has_enough[:, None]
+        has_spike |= (single_outliers > 0) & ~is_slow
+    return _PartOutliers(in_slow_parts, far_out, int(has_spike.sum()))
+
+
+def _least_outliers(block: Block, results: int) -> int:
+    """How many of a part's results must be beyond the single limit."""
+    if block.rule.steady:
+        return block.rule.witnesses
+    return max(block.rule.witnesses, int(_UNSTEADY_OUTLIER_SHARE * results))
+
+
+def _spikes_are_noise(spiky_nodes: int, nodes: int, past_single: Marks, block: Block) -> bool:
+    """Where many nodes have a spike, and each in another result, spikes come from the benchmark."""
+    can_spike = not block.rule.steady or len(block.columns) >= _MANY_RESULTS
+    are_common = nodes >= FEW_NODES and spiky_nodes > _SPIKY_NODE_SHARE * nodes
+    most_in_one_result = int(past_single.sum(axis=0).max())
+    return can_spike and are_common and most_in_one_result < _SHARED_SPIKE_SHARE * spiky_nodes
 
 
 def symptoms_of(
-    table: FleetTable, rows: Indices, block: Block, losses: Floats, marks: Marks, held_to: HeldTo, certain: bool = True
+    table: FleetTable,
+    rows: Indices,
+    block: Block,
+    log_slowdowns: Floats,
+    marks: Marks,
+    held_to: HeldTo,
+    certain: bool = True,
 ) -> Iterator[Symptom]:
+    """One for each part of each node that has a marked result."""
     if not marks.any():
         return
-    for part, positions in block.parts.items():
+    for positions in block.parts.values():
         marked = marks[:, positions]
-        slow = np.flatnonzero(marked.any(axis=1))
-        if not len(slow):
+        slow_nodes = np.flatnonzero(marked.any(axis=1))
+        if not len(slow_nodes):
             continue
-        worst = positions[np.where(marked[slow], losses[np.ix_(slow, positions)], -np.inf).argmax(axis=1)]
-        loss, columns = losses[slow, worst].astype(float), block.columns[worst]
-        values = table.values[rows[slow], columns].astype(float)
-        expected = values * np.exp(loss * block.signs[worst])
-        figures = (rows[slow], columns, values, expected, loss, marked[slow].sum(axis=1))
-        for row, index, value, usual, lost, count in zip(*(each.tolist() for each in figures), strict=True):
-            yield Symptom(row, block.area, part, table.columns[index], value, usual, lost, count, held_to, certain)
+        candidates = np.where(marked[slow_nodes], log_slowdowns[np.ix_(slow_nodes, positions)], -np.inf)
+        worst = positions[candidates.argmax(axis=1)]
+        counts = marked[slow_nodes].sum(axis=1)
+        for node, position, count in zip(slow_nodes.tolist(), worst.tolist(), counts.tolist(), strict=True):
+            symptom = symptom_at(table, int(rows[node]), block, position, float(log_slowdowns[node, position]), held_to)
+            symptom.count = count
+            symptom.certain = certain
+            yield symptom
+
+
+def symptom_at(
+    table: FleetTable, row: int, block: Block, position: int, log_slowdown: float, held_to: HeldTo
+) -> Symptom:
+    """The symptom that one result shows."""
+    index = block.columns[position]
+    column = table.columns[index]
+    value = float(table.values[row, index])
+    return Symptom(
+        row=row,
+        area=block.area,
+        part=part_of(column),
+        column=column,
+        value=value,
+        expected=value * math.exp(log_slowdown * float(block.signs[position])),
+        log_slowdown=log_slowdown,
+        count=1,
+        held_to=held_to,
+    )
