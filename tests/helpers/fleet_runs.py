@@ -4,10 +4,12 @@ import json
 import math
 import random
 
+from helpers.h100 import measurement
 from nodeproof.records.health import Telemetry
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Measurement, Result
+from nodeproof.records.results import Result
 from nodeproof.records.run import Run, file_stem, save_run
+from nodeproof.suite.registry import find_check
 
 H100 = "NVIDIA H100 80GB HBM3"
 SPEEDS = {
@@ -26,12 +28,10 @@ def make_run(node, *, speed=None, day=1, gpus=8, model=H100, driver="580.82", on
         for gpu in range(gpus) if only is None or name in only else ():
             share, better = speed.get((name, gpu), speed.get(name, 1)), "lower" if unit == "us" else "higher"
             factor = 1 / share if better == "lower" else share
-            measurements = [
-                Measurement(metric=m, value=v * factor * noise.gauss(1, 0.003), unit=unit, better=better, verified=True)
-                for m, v in metrics.items()
-            ]
+            measurements = [measurement(name, m, v * factor * noise.gauss(1, 0.003)) for m, v in metrics.items()]
             result = Result(name=name, target=f"gpu:{gpu}", gpu=gpu, status="passed", measurements=measurements)
             result.start, result.seconds, result.settings = 2, 10, (settings or {}).get(name, {})
+            result.areas = list(dict.fromkeys(metric.area for metric in find_check(name).metrics))
             checks.append(result)
     cards = [Gpu(index=gpu, name=model, uuid=f"GPU-{node}-{gpu}", power_limit_w=700) for gpu in range(gpus)]
     return Run(
@@ -51,6 +51,7 @@ def _telemetry(gpu, share, noise):
         warm = 1 - math.exp(-tick / 15)
         reading = {
             "time": tick / 4,
+            "clock_events": 0,
             "power_w": round(695 * (1 - (1 - share) * warm) + noise.gauss(0, 3)),
             "sm_clock_mhz": round(1980 - warm * (1980 - 1400 * share) + noise.gauss(0, 10)),
             "temperature_c": round(35 + gpu + warm * 30 / share**2),

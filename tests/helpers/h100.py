@@ -11,6 +11,7 @@ from nodeproof.ingest.kernel_log import parse
 from nodeproof.judge.node import judge
 from nodeproof.records.results import Measurement, Result
 from nodeproof.records.run import load_run
+from nodeproof.suite.registry import find_check
 
 RUN = FIXTURES / "node" / "run-format-1.json"
 RECORDING = FIXTURES / "node" / "h100-nvml-format-1.json"
@@ -64,13 +65,17 @@ def set_log(run, text, now=200_000, run_began=199_990):
     result(run, "host.kernel-log", None).facts["events"] = msgspec.to_builtins(events)
 
 
+def measurement(check, metric, value, **labels):
+    """One of our own checks' figures, as its metric declares it."""
+    (declared,) = [each for each in find_check(check).metrics if each.name == metric]
+    fields = {name: getattr(declared, name) for name in ("unit", "better", "area", "role", "reference")}
+    return Measurement(metric=metric, value=value, verified=True, **fields, **labels)
+
+
 def set_peer_copies(run, rate):
     numbers = [gpu.index for gpu in run.inventory.gpus]
     copies = [
-        Measurement(metric="bandwidth", value=rate(a, b), unit="GB/s", better="higher", verified=True, gpu=a, peer=b)
-        for a in numbers
-        for b in numbers
-        if a != b
+        measurement("gpu.peer-copy", "bandwidth", rate(a, b), gpu=a, peer=b) for a in numbers for b in numbers if a != b
     ]
     run.checks = [result for result in run.checks if result.name != "gpu.peer-copy"]
     run.checks.append(Result(name="gpu.peer-copy", target="host", status="passed", measurements=copies))

@@ -152,7 +152,7 @@ def test_a_saved_run_with_a_gap_is_incomplete(tmp_path):
     nan.checks[0].measurements[0].value = math.nan
     crashed.checks[0].status, crashed.checks[0].measurements = "crashed", []
     assert troubles(diagnose(load_fleet([save_runs(tmp_path, [nan, crashed, make_run("ok")])])).diagnosis) == {
-        "crashed": ("incomplete", [("unfinished", 0)]),
+        "crashed": ("incomplete", [("check-crashed", 0)]),
         "nan": ("incomplete", [("missing-results", 0)]),
     }
 

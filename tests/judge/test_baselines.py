@@ -8,9 +8,10 @@ from helpers.fleet_runs import make_run, save_runs, summary_record, troubles, wr
 
 from nodeproof.errors import InputError
 from nodeproof.ingest.runs import table_of
-from nodeproof.judge.fleet.baseline import judge_against, learn_baseline
+from nodeproof.judge.fleet.baseline import learn_baseline
 from nodeproof.judge.fleet.compare import compare
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.rules.baseline import RunBaseline
 from nodeproof.judge.saved import load_series
 from nodeproof.records.baseline import load_baseline, save_baseline
 
@@ -27,6 +28,10 @@ def baseline(tmp_path):
 
 def codes(findings):
     return [(finding.code, finding.severity, finding.gpu) for finding in findings]
+
+
+def judge_against(run, baseline):
+    return RunBaseline(run, baseline).findings([])
 
 
 def test_one_run_is_held_to_a_baseline(baseline):

@@ -3,7 +3,7 @@
 import pytest
 from helpers import h100
 
-from nodeproof.catalog.gpus import find_model, gpu_models
+from nodeproof.catalog.gpus import find_model
 from nodeproof.judge.node import judge
 
 
@@ -202,17 +202,6 @@ def test_the_user_s_own_marks_hold_in_both_directions():
 )
 def test_the_catalogue_knows_variants_and_no_near_misses(name, model):
     assert getattr(find_model(name), "name", None) == model
-
-
-def test_no_typical_figure_exceeds_its_peak():
-    pairs = [
-        (value, model.peak.get(metric, model.peak["memory"]))
-        for model in gpu_models()
-        for figures in model.typical.values()
-        for metric, value in figures.items()
-    ]
-    assert pairs
-    assert all(typical < peak for typical, peak in pairs)
 
 
 def test_memory_that_could_not_be_allocated_is_incomplete():

@@ -93,7 +93,7 @@ def test_one_node_shows_its_evidence_at_once_and_says_if_it_is_injected(show):
     page = show([make_run("only", gpus=1, injected=True)])
     assert "injected" in page.inner_text("header")
     cells = page.locator("#only tr", has_text="gpu.gemm/bf16").locator("td").all_text_contents()
-    assert cells[3] == f"{find_model(H100).typical['gpu.gemm']['bf16']:g} TFLOP/s"
+    assert cells[3] == f"{find_model(H100).typical['gemm']['bf16']:g} TFLOP/s"
     assert page.locator("#only figure").count() == 3
 
 

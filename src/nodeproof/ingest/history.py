@@ -6,7 +6,7 @@ import numpy as np
 
 from nodeproof.ingest.runs import Row
 from nodeproof.records.results import Finding
-from nodeproof.records.table import Column
+from nodeproof.records.table import Column, Expected
 
 
 def real_runs(history: list[Row]) -> list[Row]:
@@ -54,7 +54,11 @@ def _fill_in(newer: Row, older: Row, columns: list[Column]) -> Row:
         findings=findings,
         statuses=older.node.statuses | node.statuses,
         configuration=settings | node.configuration,
-        traces=older.node.traces if "gpu.burn" in kept else node.traces,
+        traces=older.node.traces if any(trace.check in kept for trace in older.node.traces) else node.traces,
     )
     positions = np.concatenate([older.positions[keep], newer.positions])
-    return Row(node, positions, np.concatenate([older.values[keep], newer.values]))
+    expected = None
+    if older.expected and newer.expected:
+        values = np.concatenate([older.expected.values[keep], newer.expected.values])
+        expected = Expected(values, np.concatenate([older.expected.bases[keep], newer.expected.bases]))
+    return Row(node, positions, np.concatenate([older.values[keep], newer.values]), expected)

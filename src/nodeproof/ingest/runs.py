@@ -1,54 +1,43 @@
 """Saved runs as rows of a fleet table."""
 
 import math
-import re
-import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nodeproof.records.health import Telemetry
-from nodeproof.records.inventory import Inventory
-from nodeproof.records.metrics import LARGE_MESSAGE, Area, Direction
-from nodeproof.records.results import UNFINISHED, Finding, Status
+from nodeproof.ingest.nodes import describe_node, traces_of
+from nodeproof.records.metrics import LARGE_MESSAGE, TIMED, Area, Direction, Role
+from nodeproof.records.results import Measurement, Result
 from nodeproof.records.run import Run
-from nodeproof.records.table import Column, FleetTable, Floats, Node, Rows, Trace
+from nodeproof.records.table import BASES, Column, Expected, FleetTable, Floats, Node, Rows
 
-TRACE_POINTS = 48
-_AREAS: dict[str, Area] = {
-    "gpu.gemm": "compute",
-    "gpu.burn": "compute",
-    "gpu.memory-bandwidth": "memory",
-    "gpu.memory-test": "memory",
-    "gpu.host-copy": "host-link",
-    "gpu.peer-copy": "peer-link",
-    "gpu.launch": "launch",
-    "host.disk": "disk",
-    "host.infiniband": "adapter",
-    "net.collectives": "collective",
-}
-_AREAS_BY_PREFIX: dict[str, Area] = {"gpu": "kernels", "cpu": "host", "host": "host", "net": "network"}
-_TIMES = ("s", "ms", "us", "µs", "ns")
-_TAIL_TIME = re.compile(r"(\b|_)p9\d")  # a high percentile is set by a few samples
-_WORST_FIRST: tuple[Status, ...] = ("failed", *UNFINISHED, "warned", "passed", "not-applicable")
+# Here a part is one of several alike, such as a port. Elsewhere it names another measurement, such as a model.
+_AREAS_WITH_PARTS: tuple[Area, ...] = ("adapter", "network", "disk")
 
 
 @dataclass(slots=True)
 class Row:
     node: Node
-    positions: NDArray[np.int32]
+    positions: NDArray[np.int32]  # of its values among the table's columns
     values: Floats
+    expected: Expected | None = None
 
 
 def build_table(rows: Sequence[Row], columns: list[Column]) -> FleetTable:
     values = np.full((len(rows), len(columns)), np.nan, np.float32)
-    for target, row in zip(values, rows, strict=True):
-        target[row.positions] = row.values
-    return FleetTable(nodes=[row.node for row in rows], columns=columns, values=values)
+    expected = None
+    if any(row.expected for row in rows):
+        expected = Expected(values.copy(), np.zeros(values.shape, np.int8))
+    for number, row in enumerate(rows):
+        values[number, row.positions] = row.values
+        if expected and row.expected:
+            expected.values[number, row.positions] = row.expected.values
+            expected.bases[number, row.positions] = row.expected.bases
+    return FleetTable(nodes=[row.node for row in rows], columns=columns, values=values, expected=expected)
 
 
 def table_of(runs: Iterable[Run]) -> FleetTable:
@@ -59,55 +48,55 @@ def table_of(runs: Iterable[Run]) -> FleetTable:
 
 
 def row_of(run: Run, layout: Rows[Column], *, traces: bool = False) -> Row:
-    node = _describe(run)
-    columns, values = [], []
+    node = describe_node(run)
+    if traces:
+        node.traces = traces_of(run)
+    columns, values, expected, bases = [], [], [], []
     for result in run.checks:
-        settings = msgspec.json.encode(result.settings, order="sorted").decode() if result.settings else ""
+        settings = settings_text(result)
         if settings:
             node.configuration[f"{result.name} settings"] = settings
-        known = node.statuses.get(result.name, result.status)
-        node.statuses[result.name] = min(known, result.status, key=_WORST_FIRST.index)
-        for m in result.measurements:
-            gpu = result.gpu if m.gpu is None else m.gpu
-            column = _column(result.name, m.metric, m.unit, m.better, gpu, m.peer, m.numa, m.size, m.part, settings)
-            columns.append(column)
-            values.append(m.value if m.verified or column.role != "speed" or result.status != "failed" else math.nan)
-            node.judged |= m.expected is not None
-            if not math.isfinite(m.value):
-                node.findings.append(_gap("missing-results", f"{column.label} is not a number.", result.name, gpu))
-    node.findings += _unstated(run)
-    if traces:
-        node.traces = [trace for series in run.telemetry if (trace := _trace(run, series))]
+        for measurement in result.measurements:
+            columns.append(column_of(result, measurement, settings))
+            is_wrong = not measurement.verified and result.status == "failed"
+            # The timing of a wrong answer means nothing.
+            values.append(math.nan if is_wrong and measurement.role in TIMED else measurement.value)
+            expected.append(math.nan if measurement.expected is None else measurement.expected)
+            bases.append(BASES.index(measurement.expected_from))
     with np.errstate(over="ignore"):
-        return Row(node, layout.positions(columns), np.array(values, np.float32))
+        own = Expected(np.array(expected, np.float32), np.array(bases, np.int8))
+        return Row(node, layout.positions(columns), np.array(values, np.float32), own)
 
 
-@lru_cache(maxsize=1 << 16)
+def settings_text(result: Result) -> str:
+    return msgspec.json.encode(result.settings, order="sorted").decode() if result.settings else ""
+
+
+def column_of(result: Result, measurement: Measurement, settings: str) -> Column:
+    gpu = result.gpu if measurement.gpu is None else measurement.gpu
+    kind = (measurement.unit, measurement.better, measurement.area, measurement.role, measurement.reference)
+    place = (gpu, measurement.peer, measurement.numa, measurement.size, measurement.part)
+    return _column(result.name, measurement.metric, settings, kind, place)
+
+
+@lru_cache(maxsize=1 << 16)  # every node of a fleet has the same ones
 def _column(
     check: str,
     metric: str,
-    unit: str,
-    better: Direction,
-    gpu: int | None,
-    peer: int | None,
-    numa: int | None,
-    size: int | None,
-    part: str | None,
     settings: str,
+    kind: tuple[str, Direction, Area, Role | None, str | None],
+    place: tuple[int | None, int | None, int | None, int | None, str | None],
 ) -> Column:
-    area = _AREAS.get(check) or _AREAS_BY_PREFIX.get(check.partition(".")[0], "workload")
-    if area == "collective" and (size < LARGE_MESSAGE if size is not None else unit in _TIMES):
-        area = "small-message"
-    elif unit in _TIMES and area in ("host-link", "peer-link"):
-        area = "launch"
-    if part is not None and area not in ("adapter", "network", "disk"):
-        metric, part = f"{metric} {part}", None  # a functional unit is another measurement, not a sibling
-    # Shares, watts and counts are for the node's own judge: more power is not more speed.
-    is_speed = (unit.endswith("/s") or unit in (*_TIMES, "IOPS")) and not _TAIL_TIME.search(metric)
+    unit, better, area, role, reference = kind
+    gpu, peer, numa, size, part = place
+    area = _area_in_a_fleet(area, role, size)
+    if part is not None and area not in _AREAS_WITH_PARTS:
+        metric = f"{metric} {part}"
+        part = None
     return Column(
         check=check,
         metric=metric,
-        role="speed" if is_speed else "other",
+        role="speed" if role in TIMED else "other",  # shares, watts and counts are for the node's own judgement
         area=area,
         unit=unit,
         better=better,
@@ -118,110 +107,15 @@ def _column(
         part=part,
         settings=settings,
         optional=area == "network",
-        rated=metric if check == "gpu.gemm" else None,
+        reference=reference,
     )
 
 
-def _describe(run: Run) -> Node:
-    inventory = run.inventory
-    names = [gpu.name + (" MIG" if gpu.mig else " vGPU" if gpu.virtual else "") for gpu in inventory.gpus]
-    named = [name for name in names if name != "unknown"]
-    return Node(
-        name=run.node,
-        started=run.started,
-        gpu_model=max(sorted(set(named)), key=named.count, default=""),
-        cpu_model=inventory.cpu,
-        gpus=len(names) or len({result.gpu for result in run.checks} - {None}),
-        configuration=_configuration(inventory),
-        identity={f"GPU {gpu.index}": card for gpu in inventory.gpus if (card := gpu.uuid or gpu.serial)},
-        findings=list(run.findings),
-        shared=frozenset(health.gpu for health in run.before.gpus if health.has_tenant),
-        fingerprints=_fingerprints(run),
-        injected=run.injected,
-        simulated=run.simulated,
-    )
-
-
-def _fingerprints(run: Run) -> dict[tuple[str, str], dict[int, str]]:
-    found: dict[tuple[str, str], dict[int, str]] = {}
-    for result in run.checks:
-        digests, gpu = result.facts.get("fingerprints"), run.inventory.gpu(result.gpu)
-        if isinstance(digests, dict) and gpu and not gpu.mig and not gpu.virtual:
-            for work, digest in digests.items():
-                seed = result.facts.get("fingerprint_seed", run.seed)
-                setting = f"{work} {seed} {run.version} {gpu.memory_bytes} {result.settings}"
-                found.setdefault((result.name, sys.intern(setting)), {})[gpu.index] = sys.intern(str(digest))
-    return found
-
-
-def _configuration(inventory: Inventory) -> dict[str, str]:
-    gpus = inventory.gpus
-    facts = {
-        "driver": inventory.driver,
-        "kernel": inventory.kernel,
-        "operating system": inventory.os,
-        "torch": inventory.torch,
-        "usable CPUs": inventory.cpus,
-        "NUMA nodes": len(inventory.numa),
-        # To two digits: firmware reserves a little more on one node than on the next.
-        "host memory": inventory.memory_bytes and f"{float(f'{inventory.memory_bytes / 2**30:.2g}'):g} GiB",
-        "InfiniBand adapters": str(len(inventory.infiniband)),
-        "GPU model": by_gpu({gpu.index: gpu.name for gpu in gpus if gpu.name != "unknown"}),
-        "VBIOS": by_gpu({gpu.index: gpu.vbios for gpu in gpus if gpu.vbios}),
-        "power limit": by_gpu({gpu.index: f"{gpu.power_limit_w:g} W" for gpu in gpus if gpu.power_limit_w}),
-        "ECC": by_gpu({gpu.index: "on" if gpu.ecc_enabled else "off" for gpu in gpus if gpu.ecc_enabled is not None}),
-        "PCIe link": by_gpu(
-            {gpu.index: f"Gen{gpu.pcie_max_generation} x{gpu.pcie_max_width}" for gpu in gpus if gpu.pcie_max_width}
-        ),
-    }
-    variables = [f"{name}={value}" for name, value in sorted(inventory.environment.items()) if "VISIBLE" not in name]
-    facts["environment"] = " ".join(variables) or "unset"
-    return {name: str(value) for name, value in facts.items() if value}
-
-
-def by_gpu(values: dict[int, str]) -> str:
-    """The value that most GPUs have, followed by the exceptions."""
-    found = list(values.values())
-    usual = max(sorted(set(found)), key=found.count, default="")
-    odd = ", ".join(f"GPU {gpu}: {value}" for gpu, value in values.items() if value != usual)
-    return f"{usual} ({odd})" if odd else usual
-
-
-def _gap(code: str, message: str, check: str | None = None, gpu: int | None = None) -> Finding:
-    action = "Run `nodeproof check` on the node again."
-    return Finding(code=code, severity="warn", gpu=gpu, message=message, action=action, check=check, untested=True)
-
-
-def _unstated(run: Run) -> list[Finding]:
-    """What the results show and the run's findings leave out, as in a file that another program wrote."""
-    found = []
-    failed = any(finding.severity == "fail" for finding in run.findings)
-    explained = failed or any(finding.untested for finding in run.findings)
-    for result in run.checks:
-        if result.status == "failed" and not failed:
-            gap = _gap("check-failed", f"{result.name} failed on {result.target}.", result.name, result.gpu)
-            found += result.observed or [replace(gap, severity="fail", untested=False)]
-        elif result.status in UNFINISHED and not explained:
-            message = f"{result.name} did not finish on {result.target}: {result.detail or result.status}."
-            found.append(_gap("unfinished", message, result.name, result.gpu))
-    if not explained and (run.interrupted or not run.checks):
-        found.append(_gap("unfinished", "The run was interrupted." if run.checks else "The run holds no results."))
-    if run.strict and run.verdict == "incomplete" and not explained and not found:
-        found.append(_gap("unfinished", "The run was strict, and some signals could not be read."))
-    return found
-
-
-def _trace(run: Run, series: Telemetry) -> Trace | None:
-    columns = (series.time, series.power_w, series.sm_clock_mhz, series.temperature_c)
-    if len(series.time) < 2 or len({len(column) for column in columns}) > 1:
-        return None
-    readings, check = np.array(columns, np.float32), ""
-    for burn in run.results("gpu.burn"):
-        during = (readings[0] >= burn.start) & (readings[0] <= burn.start + burn.seconds)
-        if burn.gpu == series.gpu and during.sum() > 1:
-            readings, check = readings[:, during], burn.name
-    count = readings.shape[1]
-    # From each span, the reading with the lowest clock: thinning must not hide a dip.
-    spans = np.array_split(np.arange(count), min(count, TRACE_POINTS))
-    clocks = np.nan_to_num(readings[2], nan=np.inf).tolist()
-    return Trace(gpu=series.gpu, check=check, readings=readings[:, [min(s, key=clocks.__getitem__) for s in spans]])
+def _area_in_a_fleet(area: Area, role: Role | None, size: int | None) -> Area:
+    """A short transfer depends on the CPU that starts it more than on the link."""
+    if area == "collective":
+        is_small = role == "latency" if size is None else size < LARGE_MESSAGE
+        return "small-message" if is_small else area
+    if area in ("host-link", "peer-link") and role == "latency":
+        return "launch"
+    return "other" if role in TIMED and area in ("power", "health") else area

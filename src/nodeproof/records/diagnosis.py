@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from nodeproof.records.results import Finding, Verdict
 from nodeproof.records.table import FleetTable, Floats, Indices
 
@@ -63,6 +65,25 @@ class Assessment:
     diagnosis: Diagnosis
     table: FleetTable
     group_of: Indices  # each row's position in `diagnosis.groups`
-    expected: Floats  # groups by columns
+    usual: Floats  # groups by columns: the baseline's figure, or else the peers'. NaN for a node alone
+    expected: Floats  # groups by columns: the baseline's figure, or else the catalogue's, the peers' or the siblings'
+    own_expected: Floats | None  # rows by columns: what a run's own judgement expects, where that counts for more
     limit: Floats  # groups by columns: the worst value that is no symptom; NaN where there is none
     links: list[LinkMatrix] = field(default_factory=list)
+
+    def expected_at(self, rows: Indices, columns: Indices) -> Floats:
+        """What these results should be. For a saved run, this is what `check` shows."""
+        of_group = self.expected[np.ix_(self.group_of[rows], columns)]
+        if self.own_expected is None:
+            return of_group
+        own = self.own_expected[np.ix_(rows, columns)]
+        return np.where(np.isnan(own), of_group, own)
+
+    def expected_of(self, row: int) -> Floats:
+        expected: Floats = self.expected_at(np.array([row]), np.arange(len(self.table.columns)))[0]
+        return expected
+
+    def compared_with(self, rows: Indices, columns: Indices) -> Floats:
+        """The usual figures, which tell a slow node best, or the expected ones for a node that has no peers."""
+        usual = self.usual[np.ix_(self.group_of[rows], columns)]
+        return np.where(np.isnan(usual), self.expected_at(rows, columns), usual)

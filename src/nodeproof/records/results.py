@@ -39,7 +39,9 @@ class Measurement:
     part: str | None = None  # a port or a functional unit
     # Filled in by the judge.
     expected: float | None = None
-    basis: str | None = None  # where `expected` comes from
+    expected_from: Basis | None = None
+    basis: str | None = None  # the same in words
+    falls_short: bool = False  # beyond a limit of the judge's
 
     def __post_init__(self) -> None:
         self.role = self.role or role_of_unit(self.unit)

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
-from nodeproof.records.metrics import Area, Direction
+from nodeproof.records.metrics import Area, Basis, Direction
 from nodeproof.records.results import Finding
 
 MAX_NODES = 100_000
@@ -20,6 +20,7 @@ Marks = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Key = TypeVar("Key", bound=Hashable)
 
+BASES: tuple[Basis | None, ...] = (None, *get_args(Basis))
 # How a column is judged. "other" is shown, and only has to be there.
 Role = Literal["speed", "return-code", "errors", "corrected", "lost-contact", "proof", "temperature", "other"]
 
@@ -39,9 +40,7 @@ class Column:
     part: str | None = None
     settings: str = ""  # results taken with other settings are not compared
     optional: bool = False  # only some nodes of a healthy fleet report it
-    rated: str | None = None  # the data sheet's peak that bounds it
-    rated_scale: float = 1.0  # this column's units in one of the data sheet's
-    typical: tuple[tuple[str, float], ...] = ()  # GPU model, and what healthy cards reach
+    reference: str | None = None  # the catalogue's figure that bounds it
 
     @property
     def family(self) -> str:
@@ -86,7 +85,6 @@ class Node:
     shared: frozenset[int] = frozenset()  # GPUs that held someone else's job
     # By check and work, then by GPU: a digest of the result's bits, which like GPUs and software must repeat.
     fingerprints: dict[tuple[str, str], dict[int, str]] = field(default_factory=dict)
-    judged: bool = False  # `findings` already hold the data sheet's verdict
     injected: bool = False
     simulated: bool = False
     traces: list[Trace] = field(default_factory=list)
@@ -96,11 +94,26 @@ class Node:
         return ", ".join(filter(None, [self.gpu_model, self.cpu_model]))
 
 
+@dataclass(slots=True)
+class Expected:
+    """What each run's own judgement expected of its results, in arrays of their shape."""
+
+    values: Floats  # NaN where nothing was
+    bases: NDArray[np.int8]  # positions in BASES
+
+    def comes_from(self, *bases: Basis) -> Marks:
+        return np.isin(self.bases, [BASES.index(basis) for basis in bases])
+
+    def at(self, index: Any) -> "Expected":
+        return Expected(self.values[index], self.bases[index])
+
+
 @dataclass(kw_only=True, slots=True)
 class FleetTable:
     nodes: list[Node]
     columns: list[Column]
     values: Floats  # NaN where there is no result
+    expected: Expected | None = None  # None if all results are another program's
     findings: list[Finding] = field(default_factory=list)  # about the input, such as a line that was lost
 
 

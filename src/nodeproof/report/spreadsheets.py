@@ -76,7 +76,7 @@ def _results(assessment: Assessment, whole: bool) -> Iterator[Sequence[Cell]]:
         return
     table = assessment.table
     for row, entry in enumerate(table.nodes):
-        figures = zip(table.columns, table.values[row], assessment.expected[assessment.group_of[row]], strict=True)
+        figures = zip(table.columns, table.values[row], assessment.expected_of(row), strict=True)
         for column, value, expected in figures:
             if np.isfinite(value):
                 yield entry.name, column.label, float(f"{value:.6g}"), float(f"{expected:.6g}"), column.unit

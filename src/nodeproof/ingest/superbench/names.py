@@ -48,21 +48,17 @@ _ROLES: list[tuple[str, Role]] = [
 ]
 _RATE = re.compile(r"(bw|flops|iops|throughput|fps|bandwidth)(_|$)")
 _TIME = re.compile(r"(^|_)(times?|lat|latency)(_|$)")
-_RATED = {"fp64_tc": "fp64", "fp32": "fp32", "tf32_tc": "tf32", "fp16_tc": "fp16", "bf16_tc": "bf16", "int8_tc": "int8"}
-# The mean of 1,939 A100 nodes, from microsoft/superbench-results, and one H100 that we measured with SuperBench.
-_A100, _H100 = ("A100 SXM 40 GB", "A100 SXM 80 GB"), ("H100 SXM", "H200 SXM")
-_TYPICAL = {
-    "gemm-flops/fp64_flops": (_A100, 9031),
-    "gemm-flops/fp32_flops": (_A100, 18353),
-    "gemm-flops/fp64_tc_flops": (_A100, 18947),
-    "gemm-flops/tf32_tc_flops": (_A100, 128225),
-    "gemm-flops/fp16_tc_flops": (_A100, 280435),
-    "gemm-flops/bf16_tc_flops": (_A100, 265901),
-    "gemm-flops/int8_tc_iops": (_A100, 473073),
-    "cublaslt-gemm/bf16_0_8192_8192_8192_flops": (_H100, 788),
-    "cublaslt-gemm/fp16_0_8192_8192_8192_flops": (_H100, 753),
-    "cublaslt-gemm/fp8e4m3_0_8192_8192_8192_flops": (_H100, 1743),
+_REFERENCES = {
+    "gemm-flops/fp64_flops": "superbench-scalar-fp64",
+    "gemm-flops/fp32_flops": "superbench-gemm-fp32",
+    "gemm-flops/int8_tc_iops": "superbench-gemm-int8",
+    **{f"gemm-flops/{name}_tc_flops": f"superbench-gemm-{name}" for name in ("fp64", "tf32", "fp16", "bf16")},
+    "cublaslt-gemm/bf16_0_8192_8192_8192_flops": "superbench-cublaslt-bf16",
+    "cublaslt-gemm/fp16_0_8192_8192_8192_flops": "superbench-cublaslt-fp16",
+    "cublaslt-gemm/fp8e4m3_0_8192_8192_8192_flops": "superbench-cublaslt-fp8",
 }
+_LARGE_RDMA_MESSAGE = 64 << 10
+_GPU_IN_A_NAME = re.compile(r"gpu_?(\d{1,4})")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -70,70 +66,107 @@ def column_for(key: str) -> Column:
     """Keys are ENTRY[/RUN]/METRIC[:RANK]. The runs of one metric get the same column."""
     entry, _, metric = key.partition("/")
     metric = re.sub(r"(^|/)\d{1,6}/", r"\1", metric)
-    ranked = re.fullmatch(r"(.*?):(\d{1,4})(:\d{1,4})?", metric)
-    metric, rank = (ranked[1], int(ranked[2])) if ranked else (metric, None)
+    rank = None
+    if ranked := re.fullmatch(r"(.*?):(\d{1,4})(:\d{1,4})?", metric):
+        metric = ranked[1]
+        rank = int(ranked[2])
     benchmark = entry.partition(":")[0].removeprefix("pytorch-")
-    area, rate_unit, time_unit = _BENCHMARKS.get(benchmark, ("workload", "", "ms" if "model" in benchmark else ""))
 
-    role = next((role for pattern, role in _ROLES if re.search(pattern, metric)), None)
-    is_time = bool(_TIME.search(metric)) and not metric.endswith(("_bw", "_throughput"))
-    if role is None:
-        role = "speed" if benchmark != "monitor" and (is_time or _RATE.search(metric)) else "other"
-    better: Direction = "lower" if is_time or role not in ("speed", "proof", "other") else "higher"
-    unit = (time_unit if is_time else rate_unit) if role == "speed" else "°C" if role == "temperature" else ""
-    column = Column(check=entry, metric=metric, role=role, area=area, unit=unit, better=better, gpu=rank)
-    if rank is not None and area in ("host", "disk", "network"):
-        column = replace(column, gpu=None, part=f"rank {rank}")
-    if role == "return-code":
+    column = _described(entry, benchmark, metric)
+    if rank is not None and column.area in ("host", "disk", "network"):
+        column = replace(column, part=f"rank {rank}")
+    else:
+        column = replace(column, gpu=rank)
+    if column.role == "return-code":
         return column
     if benchmark == "monitor":
-        return replace(column, optional=role == "other")
-    models, typical = _TYPICAL.get(f"{benchmark}/{metric}", ((), 0))
-    column = replace(column, typical=tuple((model, float(typical)) for model in models))
-    if benchmark == "gemm-flops":
-        unit = "GOP/s" if metric.endswith("iops") else unit
-        return replace(column, unit=unit, rated=_RATED.get(metric.rpartition("_")[0]), rated_scale=1000.0)
+        return replace(column, optional=column.role == "other")
     return _locate(column, benchmark)
+
+
+def _described(entry: str, benchmark: str, metric: str) -> Column:
+    area, rate_unit, time_unit = _BENCHMARKS.get(benchmark, ("workload", "", "ms" if "model" in benchmark else ""))
+    is_time = bool(_TIME.search(metric)) and not metric.endswith(("_bw", "_throughput"))
+    role = _role_of(benchmark, metric, is_time)
+    better: Direction = "lower" if is_time or role not in ("speed", "proof", "other") else "higher"
+    units = {"speed": time_unit if is_time else rate_unit, "temperature": "°C"}
+    unit = "GOP/s" if benchmark == "gemm-flops" and metric.endswith("iops") else units.get(role, "")
+    reference = _REFERENCES.get(f"{benchmark}/{metric}")
+    return Column(check=entry, metric=metric, role=role, area=area, unit=unit, better=better, reference=reference)
+
+
+def _role_of(benchmark: str, metric: str, is_time: bool) -> Role:
+    for pattern, role in _ROLES:
+        if re.search(pattern, metric):
+            return role
+    return "speed" if benchmark != "monitor" and (is_time or _RATE.search(metric)) else "other"
 
 
 def _locate(column: Column, benchmark: str) -> Column:
     """Move the GPUs, hosts and sizes that a name holds into fields."""
-    metric, area = column.metric, column.area
-    if area == "network":
-        if pair := re.fullmatch(r"(.*?)(?:_\d+_\d+)?:(.+)", metric):
-            return replace(column, metric=pair[1], part=pair[2], optional=True)
-        if host := re.fullmatch(r"(.+)_((?:successed|failed)_count|success_rate|time_\w+)", metric):
-            return replace(column, metric=host[2], part=host[1], optional=True)
-        return replace(column, optional=True)
-    if area == "collective":
-        if grouped := re.fullmatch(r"([a-z]+)_(\d+_\d+):(\d{1,15})_(\w+)", metric):
-            # Only the first node of each group of a traffic pattern reports the group's result.
-            metric, part = f"{grouped[1]}_{grouped[3]}_{grouped[4]}", f"group {grouped[2]}"
-            role = column.role if int(grouped[3]) >= LARGE_MESSAGE else "other"
-            return replace(column, metric=metric, role=role, area="network", part=part, optional=True)
-        size = re.search(r"_(\d{1,15})_", metric)
-        return replace(column, area="small-message") if size and int(size[1]) < LARGE_MESSAGE else column
-    if area == "adapter":
-        if adapter := re.search(r"_ib(\d{1,4})_", metric):
-            column = replace(column, metric=metric.replace(adapter[0], "_"), gpu=int(adapter[1]))
-        size = re.search(r"_(\d{1,15})(_|$)", metric)
-        return replace(column, area="small-message") if size and int(size[1]) < 65536 else column
-    if benchmark == "mem-bw":
-        return replace(column, area="memory") if re.match("d2d|dtod", metric, re.IGNORECASE) else column
-    if benchmark not in ("gpu-copy-bw", "nvbandwidth", "gpu-stream", "gpu-burn"):
-        return column
+    if column.area == "network":
+        return _locate_hosts(replace(column, optional=True))
+    if column.area == "collective":
+        return _locate_collective(column)
+    if column.area == "adapter":
+        return _locate_adapter(column)
+    if benchmark == "mem-bw" and re.match("d2d|dtod", column.metric, re.IGNORECASE):
+        return replace(column, area="memory")
+    if benchmark in ("gpu-copy-bw", "nvbandwidth", "gpu-stream", "gpu-burn"):
+        return _locate_gpus(column)
+    return column
 
-    gpus = [int(index) for index in re.findall(r"gpu_?(\d{1,4})", metric)]
-    numa = re.search(r"(?:numa|cpu)(\d{1,4})", metric)
+
+def _locate_hosts(column: Column) -> Column:
+    if pair := re.fullmatch(r"(.*?)(?:_\d+_\d+)?:(.+)", column.metric):
+        return replace(column, metric=pair[1], part=pair[2])
+    if host := re.fullmatch(r"(.+)_((?:successed|failed)_count|success_rate|time_\w+)", column.metric):
+        return replace(column, metric=host[2], part=host[1])
+    return column
+
+
+def _locate_collective(column: Column) -> Column:
+    if grouped := re.fullmatch(r"([a-z]+)_(\d+_\d+):(\d{1,15})_(\w+)", column.metric):
+        # Only the first node of each group of a traffic pattern reports the group's result.
+        operation, group, size, figure = grouped.groups()
+        role = column.role if int(size) >= LARGE_MESSAGE else "other"
+        metric = f"{operation}_{size}_{figure}"
+        return replace(column, metric=metric, role=role, area="network", part=f"group {group}", optional=True)
+    sized = re.search(r"_(\d{1,15})_", column.metric)
+    return replace(column, area="small-message") if sized and int(sized[1]) < LARGE_MESSAGE else column
+
+
+def _locate_adapter(column: Column) -> Column:
+    size = re.search(r"_(\d{1,15})(_|$)", column.metric)
+    if adapter := re.search(r"_ib(\d{1,4})_", column.metric):
+        column = replace(column, metric=column.metric.replace(adapter[0], "_"), gpu=int(adapter[1]))
+    return replace(column, area="small-message") if size and int(size[1]) < _LARGE_RDMA_MESSAGE else column
+
+
+def _locate_gpus(column: Column) -> Column:
+    gpus = [int(index) for index in _GPU_IN_A_NAME.findall(column.metric)]
+    numa = re.search(r"(?:numa|cpu)(\d{1,4})", column.metric)
+    metric = re.sub(r"(gpu_?|numa|cpu)\d+", r"\1N", column.metric)
+    area = column.area
     if area == "peer-link":
-        local = len(gpus) == 2 and gpus[0] == gpus[1]
-        area = "host-link" if "cpu" in metric else "memory" if local else "peer-link" if gpus else "collective"
-        area = "launch" if column.better == "lower" else area
+        area = _area_of_copy(column, gpus)
+        if area == "memory":
+            metric += " local"
     return replace(
         column,
-        metric=re.sub(r"(gpu_?|numa|cpu)\d+", r"\1N", metric) + (" local" if area == "memory" != column.area else ""),
+        metric=metric,
         area=area,
         gpu=gpus[0] if gpus else column.gpu,
         peer=gpus[1] if len(gpus) > 1 and gpus[1] != gpus[0] else None,
         numa=int(numa[1]) if numa else None,
     )
+
+
+def _area_of_copy(column: Column, gpus: list[int]) -> Area:
+    if column.better == "lower":
+        return "launch"
+    if "cpu" in column.metric:
+        return "host-link"
+    if len(gpus) == 2 and gpus[0] == gpus[1]:
+        return "memory"
+    return "peer-link" if gpus else "collective"

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.runs import Row, by_gpu
+from nodeproof.ingest.nodes import by_gpu
+from nodeproof.ingest.runs import Row
 from nodeproof.ingest.superbench.names import POWER_LIMIT, column_for
 from nodeproof.ingest.superbench.summary import Summary
 from nodeproof.records.table import Column, Floats, Node, Rows

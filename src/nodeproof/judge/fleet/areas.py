@@ -1,76 +1,159 @@
-"""What is known of each kind of hardware before any fleet is seen."""
+"""What is known of each kind of hardware before any result is seen."""
 
 from dataclasses import dataclass
 
 from nodeproof.records.metrics import Area
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AreaRule:
+    code: str
+    what: str  # continues a sentence that begins with the part's name
+    action: str  # where a fleet shows it
+    # Between nodes.
     effect: float  # the smallest slowdown that is a fault, however steady the fleet
     prior: float  # how much healthy nodes differ, until there are enough to measure it
-    witnesses: int  # results of one part that must be out of bounds, unless most of them are a little slow
-    steady: bool  # false where healthy nodes have slow spikes
-    code: str
-    what: str
-    action: str
+    witnesses: int = 1  # results of one part that must be out of bounds, unless most of them are a little slow
+    steady: bool = True  # false where healthy nodes have slow spikes
+    # Between the GPUs of one node.
+    uniform: bool = False  # the chip alone sets the speed, so a GPU's place in the node makes no difference
+    sibling_slack: float = 1.0  # times the usual limits
+    outside_the_gpu: tuple[str, str] | None = None  # the cause and the action, where its clocks would not tell them
 
 
 _AGAIN = "Run it again on an idle node. If it stays slow, "
+_CPU_SHARE = "look for other load on the host, and at the CPUs and NUMA node that serve this GPU."
+
 RULES: dict[Area, AreaRule] = {
     "compute": AreaRule(
-        0.07, 0.02, 1, True, "slow-compute", "computes slowly",
-        "Drain the node. Check the GPU's power limit, clocks and cooling; if they are right, replace it.",
+        code="slow-compute",
+        what="computes slowly",
+        action="Drain the node. Check the GPU's power limit, clocks and cooling; if they are right, replace it.",
+        effect=0.07,
+        prior=0.02,
+        uniform=True,
     ),
     "kernels": AreaRule(
-        0.08, 0.03, 4, False, "slow-compute", "runs library kernels slowly",
-        "Drain the node. Check the GPU's clocks and cooling, and the versions of cuBLAS and cuDNN.",
+        code="slow-compute",
+        what="runs library kernels slowly",
+        action="Drain the node. Check the GPU's clocks and cooling, and the versions of cuBLAS and cuDNN.",
+        effect=0.08,
+        prior=0.03,
+        witnesses=4,
+        steady=False,
+        sibling_slack=2.5,  # a small kernel is bound by its launch, and each GPU may pick another algorithm
     ),
     "memory": AreaRule(
-        0.05, 0.015, 1, True, "slow-memory", "has slow device memory",
-        "Drain the node. Check the memory's clock, temperature and remapped rows; if they are right, replace the GPU.",
+        code="slow-memory",
+        what="has slow memory",
+        action="Drain the node. Check the memory's clock, temperature and remapped rows; "
+        "if they are right, replace the GPU.",
+        effect=0.05,
+        prior=0.015,
+        uniform=True,
     ),
     "host-link": AreaRule(
-        0.04, 0.02, 1, True, "slow-host-copy", "copies slowly to or from the host",
-        "Drain the node. Check the PCIe link's generation and width under load, then reseat the GPU or its riser.",
+        code="slow-host-copy",
+        what="copies slowly to or from the host",
+        action="Drain the node. Check the PCIe link's generation and width under load, "
+        "then reseat the GPU or its riser.",
+        effect=0.04,
+        prior=0.02,
+        sibling_slack=2.5,  # it also depends on which socket and switch a GPU hangs from
+        outside_the_gpu=(
+            "The limit lies in its PCIe path or in the host's memory",
+            "Look at the links above it (lspci -vv), the IOMMU mode, and which NUMA node it belongs to.",
+        ),
     ),
     "peer-link": AreaRule(
-        0.04, 0.015, 1, True, "slow-peer-copy", "copies slowly to or from other GPUs",
-        "Drain the node. Look for inactive links with `nvidia-smi nvlink -s`, and check the fabric manager and ACS.",
+        code="slow-peer-copy",
+        what="copies slowly to or from other GPUs",
+        action="Drain the node. Look for inactive links with `nvidia-smi nvlink -s`, "
+        "and check the fabric manager and ACS.",
+        effect=0.04,
+        prior=0.015,
     ),
     "adapter": AreaRule(
-        0.04, 0.015, 1, True, "slow-adapter", "is slow",
-        "Drain the node. Check the adapter's PCIe link, firmware and cable.",
+        code="slow-adapter",
+        what="is slow",
+        action="Drain the node. Check the adapter's PCIe link, firmware and cable.",
+        effect=0.04,
+        prior=0.015,
     ),
     "launch": AreaRule(
-        0.20, 0.06, 2, False, "slow-launch", "launches work slowly",
-        _AGAIN + "check the CPU's frequency governor and the driver.",
+        code="slow-launch",
+        what="launches work slowly",
+        action=_AGAIN + "check the CPU's frequency governor and the driver.",
+        effect=0.20,
+        prior=0.06,
+        witnesses=2,
+        steady=False,
+        sibling_slack=4.0,  # the CPU sets the pace, and may be on the far socket or share its core
+        outside_the_gpu=("The host's CPU sets that pace", _AGAIN + _CPU_SHARE),
     ),
     "collective": AreaRule(
-        0.05, 0.025, 1, True, "slow-collectives", "runs collectives slowly",
-        "Drain the node. Check NVLink, the fabric manager and NCCL's settings.",
+        code="slow-collectives",
+        what="runs collectives slowly",
+        action="Drain the node. Check NVLink, the fabric manager and NCCL's settings.",
+        effect=0.05,
+        prior=0.025,
     ),
     "workload": AreaRule(
-        0.07, 0.025, 1, True, "slow-workload", "runs models slowly",
-        _AGAIN + "compare its software, clocks and data path with a healthy node's.",
+        code="slow-workload",
+        what="runs models slowly",
+        action=_AGAIN + "compare its software, clocks and data path with a healthy node's.",
+        effect=0.07,
+        prior=0.025,
+        sibling_slack=2.0,  # a small model waits for its CPU
     ),
     "small-message": AreaRule(
-        0.25, 0.10, 7, False, "slow-small-messages", "is slow with small messages",
-        _AGAIN + "check the CPU's frequency governor and process pinning.",
+        code="slow-small-messages",
+        what="is slow with small messages",
+        action=_AGAIN + "check the CPU's frequency governor and process pinning.",
+        effect=0.25,
+        prior=0.10,
+        witnesses=7,
+        steady=False,
     ),
     "host": AreaRule(
-        0.12, 0.05, 1, False, "slow-host", "has a slow CPU or host memory",
-        _AGAIN + "check the CPU's governor and cooling, and that every memory channel is filled.",
+        code="slow-host",
+        what="has a slow CPU or host memory",
+        action=_AGAIN + "check the CPU's governor and cooling, and that every memory channel is filled.",
+        effect=0.12,
+        prior=0.05,
+        steady=False,
+        sibling_slack=4.0,  # the GPUs' copies of a check compete for the same CPUs
+        outside_the_gpu=("The host's CPUs set that pace", _AGAIN + _CPU_SHARE),
     ),
     "disk": AreaRule(
-        0.30, 0.12, 1, False, "slow-disk", "has a slow disk",
-        _AGAIN + "check the disk's health and link.",
+        code="slow-disk",
+        what="has a slow disk",
+        action=_AGAIN + "check the disk's health and link.",
+        effect=0.30,
+        prior=0.12,
+        steady=False,
     ),
     "network": AreaRule(
-        0.15, 0.08, 1, False, "slow-network", "measured a slow network path",
-        "The fault may be at either end. Run `nodeproof fleet` on these nodes to find which.",
+        code="slow-network",
+        what="measured a slow network path",
+        action="The fault may be at either end. Run `nodeproof fleet` on these nodes to find which.",
+        effect=0.15,
+        prior=0.08,
+        steady=False,
     ),
-}  # fmt: skip
+    # A metric that does not say what it depends on.
+    "other": AreaRule(
+        code="slow-workload",
+        what="is slow",
+        action=_AGAIN + "compare its software, clocks and data path with a healthy node's.",
+        effect=0.07,
+        prior=0.025,
+    ),
+}
 
 # Every GPU of a healthy node does these equally well. Links differ with the node's layout.
 SYMMETRIC: tuple[Area, ...] = ("compute", "kernels", "memory")
+
+
+def rule_of(area: Area) -> AreaRule:
+    return RULES.get(area, RULES["other"])

@@ -1,36 +1,26 @@
-"""Learn a baseline from a fleet, and judge one run against it."""
-
-from dataclasses import replace
+"""Learn a baseline from a fleet."""
 
 import numpy as np
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.blocks import Block, blocks_of
-from nodeproof.judge.fleet.bounds import bounds_for
-from nodeproof.judge.fleet.configuration import differences, usual_configuration
-from nodeproof.judge.fleet.diagnose import Review, diagnose
-from nodeproof.judge.fleet.groups import group_nodes
+from nodeproof.judge.fleet.configuration import usual_configuration
+from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.fleet.limits import learn, usual_tail
 from nodeproof.judge.fleet.robust import median
 from nodeproof.records.baseline import Baseline, BaselineGroup, Bound
-from nodeproof.records.results import Finding
-from nodeproof.records.run import Run
+from nodeproof.records.diagnosis import NodeDiagnosis
 from nodeproof.records.table import FleetTable, Indices
 
+_REQUIRED_SHARE = 0.9  # of the nodes must report a metric for the baseline to require it
+_LARGEST_LOG = 69  # a baseline holds figures between 1e-30 and 1e30
 _OWN_FIGURE = 0.01  # a part that differs from its siblings by this much on every node gets a figure of its own
 
 
 def learn_baseline(table: FleetTable) -> tuple[Baseline, dict[str, str]]:
     """The limits of each group's healthy nodes, and why each other node was left out."""
     assessment = diagnose(table)
-    left_out: dict[str, str] = {}
-    for node in assessment.diagnosis.nodes:
-        if node.injected or node.simulated or node.verdict in ("fail", "incomplete"):
-            left_out[node.node] = "injected" if node.injected else "simulated" if node.simulated else node.verdict
-    # A result that every node lacks leaves them all incomplete, and does not spoil the results that they have.
-    if len(left_out) == len(table.nodes):
-        left_out = {name: why for name, why in left_out.items() if why != "incomplete"}
+    left_out = _left_out(assessment.diagnosis.nodes, len(table.nodes))
     usable = np.array([node.name not in left_out for node in table.nodes])
     blocks, groups = blocks_of(table.columns), []
     for number, name in enumerate(assessment.diagnosis.groups):
@@ -52,6 +42,21 @@ def learn_baseline(table: FleetTable) -> tuple[Baseline, dict[str, str]]:
     return Baseline(groups=groups), left_out
 
 
+def _left_out(nodes: list[NodeDiagnosis], count: int) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    for node in nodes:
+        if node.injected:
+            reasons[node.node] = "injected"
+        elif node.simulated:
+            reasons[node.node] = "simulated"
+        elif node.verdict in ("fail", "incomplete"):
+            reasons[node.node] = node.verdict
+    if len(reasons) < count:
+        return reasons
+    # A result that every node lacks leaves them all incomplete, and does not spoil the results that they have.
+    return {name: reason for name, reason in reasons.items() if reason != "incomplete"}
+
+
 def _bounds(table: FleetTable, rows: Indices, block: Block, tail: float) -> list[Bound]:
     speeds = block.speeds(table, rows)
     speeds = speeds[~np.isnan(speeds).all(axis=1)]
@@ -65,6 +70,7 @@ def _bounds(table: FleetTable, rows: Indices, block: Block, tail: float) -> list
             continue
         column, sign = table.columns[block.columns[family[0]]], float(block.signs[family[0]])
         own = family[np.abs(centre[family] - level) > _OWN_FIGURE]
+        reporting = int((~np.isnan(speeds[:, family])).any(axis=1).sum())
         bound = Bound(
             check=column.check,
             metric=column.metric,
@@ -76,31 +82,11 @@ def _bounds(table: FleetTable, rows: Indices, block: Block, tail: float) -> list
             joint_limit=_value(level - limits.joint[family].max(), sign),
             places={table.columns[block.columns[i]].place: _value(centre[i], sign) or 1.0 for i in own},
             settings=column.settings,
-            required=not column.optional and int((~np.isnan(speeds[:, family])).any(axis=1).sum()) > 0.9 * len(rows),
+            required=not column.optional and reporting > _REQUIRED_SHARE * len(rows),
         )
         bounds.append(bound)
     return bounds
 
 
 def _value(speed: float, sign: float) -> float | None:
-    return float(f"{np.exp(float(speed) * sign):.5g}") if abs(speed) < 69 else None
-
-
-def judge_against(run: Run, baseline: Baseline) -> list[Finding]:
-    """What a baseline adds to the run's own findings. Checks that the run left out are not asked for."""
-    table = table_of([run])
-    blocks = blocks_of(table.columns)
-    (group,) = group_nodes(table, blocks)
-    bounds = bounds_for(baseline, table, group)
-    review = Review(table, group, blocks, bounds)
-    for block in blocks:
-        review.measure(block)
-    review.symptoms[0] = [symptom for symptom in review.symptoms[0] if symptom.held_to.basis == "baseline"]
-    if blocks:
-        review.require_baseline(only_checks_run=True)
-    added = [finding for finding in review.findings(0) if finding not in table.nodes[0].findings]
-    if bounds:
-        # Settings that differ already show as results that the baseline has no limits for.
-        usual = {name: value for name, value in bounds.group.configuration.items() if not name.endswith(" settings")}
-        added += [replace(each, severity="info") for each in differences(table.nodes[0], usual, "the baseline")]
-    return added
+    return float(f"{np.exp(float(speed) * sign):.5g}") if abs(speed) < _LARGEST_LOG else None

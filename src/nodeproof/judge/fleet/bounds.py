@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block
+from nodeproof.judge.fleet.counters import missing_finding
 from nodeproof.judge.fleet.groups import NodeGroup
+from nodeproof.judge.fleet.joining import is_explained
 from nodeproof.judge.fleet.limits import OutlierLimits
 from nodeproof.judge.fleet.robust import median
 from nodeproof.records.baseline import Baseline, BaselineGroup, Bound
+from nodeproof.records.results import Finding
 from nodeproof.records.table import Column, FleetTable, Floats
 
 
@@ -31,23 +35,41 @@ class Bounds:
                 here = bound.places.get(columns[index].place, bound.expected)
                 figures[:, position] = here, bound.expected, bound.limit or np.nan, bound.joint_limit or np.nan
         here, expected, *limits = (np.log(figures) * block.signs).astype(np.float32)
-        lone, joint = (np.nan_to_num(expected - limit, nan=np.inf) for limit in limits)
-        return here, OutlierLimits(lone, joint)
+        single, joint = (np.nan_to_num(expected - limit, nan=np.inf) for limit in limits)
+        return here, OutlierLimits(single, joint)
 
-    def missing(self, table: FleetTable, group: NodeGroup, only_checks_run: bool) -> Iterator[tuple[int, list[Column]]]:
-        """The required metrics of which a node has no result that was taken with the baseline's settings."""
+    def missing(self, table: FleetTable, group: NodeGroup) -> dict[int, list[Column]]:
+        """By row, the required metrics of which a node has no result that was taken with the baseline's settings."""
         columns = defaultdict(list)
         for index, column in enumerate(table.columns):
             columns[id(self.of(column))].append(index)
         lacking = defaultdict(list)
         for bound in self.group.metrics:
-            if bound.required:
-                has = np.isfinite(table.values[np.ix_(group.rows, np.array(columns[id(bound)], np.intp))]).any(axis=1)
-                column = Column(check=bound.check, metric=bound.metric, size=bound.size)
-                for row in group.rows[~has].tolist():
-                    if not only_checks_run or bound.check in table.nodes[row].statuses:
-                        lacking[row].append(column)
-        return iter(lacking.items())
+            if not bound.required:
+                continue
+            values = table.values[np.ix_(group.rows, np.array(columns[id(bound)], np.intp))]
+            for row in group.rows[~np.isfinite(values).any(axis=1)].tolist():
+                lacking[row].append(Column(check=bound.check, metric=bound.metric, size=bound.size))
+        return lacking
+
+
+def baseline_gaps(
+    bounds: Bounds | None, table: FleetTable, group: NodeGroup, *, only_checks_run: bool = False
+) -> Iterator[tuple[int, Finding]]:
+    """With their rows, the findings on nodes that the baseline has no limits for, or that lack what it requires."""
+    if bounds is None:
+        message = f"The baseline has no limits for this hardware and these checks ({group.name})."
+        action = "Learn a baseline from healthy nodes of this kind with `nodeproof baseline`."
+        for row in group.rows.tolist():
+            yield row, Finding.not_tested("no-baseline", message, action)
+        return
+    for row, columns in bounds.missing(table, group).items():
+        node = table.nodes[row]
+        if only_checks_run:
+            columns = [column for column in columns if column.check in node.statuses]
+        if columns and not is_explained(node.findings, columns):
+            action = "Run these checks with the baseline's level and settings."
+            yield row, replace(missing_finding(columns, "the baseline holds"), action=action)
 
 
 def bounds_for(baseline: Baseline, table: FleetTable, group: NodeGroup) -> Bounds | None:

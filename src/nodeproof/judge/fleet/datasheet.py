@@ -1,22 +1,22 @@
 """Hold nodes to their GPU's data sheet, which is how a fleet that is slow throughout is noticed."""
 
-import math
 from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 
 from nodeproof.catalog.gpus import GpuModel, find_model, gpu_models
+from nodeproof.catalog.references import find_reference
 from nodeproof.errors import InputError, unknown_name
-from nodeproof.judge.expectations import SPEED_CHECKS, has_standard_settings
+from nodeproof.judge.datasheet import Expectation, from_datasheet
 from nodeproof.judge.fleet.blocks import Block
-from nodeproof.judge.fleet.causes import figure
 from nodeproof.judge.fleet.groups import NodeGroup
-from nodeproof.judge.fleet.robust import as_loss, as_share, median
+from nodeproof.judge.fleet.robust import median
 from nodeproof.judge.fleet.symptoms import HeldTo, Symptom, symptoms_of
 from nodeproof.records.limits import Limits
-from nodeproof.records.results import Finding, Result
-from nodeproof.records.table import Column, FleetTable, Floats, Marks
+from nodeproof.records.results import Finding
+from nodeproof.records.table import Column, FleetTable, Floats, Indices, Marks
+from nodeproof.support.text import quantity
 
 
 def model_named(name: str) -> GpuModel | None:
@@ -33,59 +33,62 @@ def name_gpus(table: FleetTable, name: str) -> None:
         node.gpu_model = node.gpu_model or model.name
 
 
-def _mark(column: Column, model: GpuModel) -> tuple[float, bool]:
-    """The figure that a column is held to, and whether that is a typical one and not a floor."""
-    if column.check in SPEED_CHECKS:
-        settings = msgspec.json.decode(column.settings or "{}")
-        numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
-        if not has_standard_settings(Result(name=column.check, target="", status="passed", settings=numbers)):
-            return math.nan, False
-    typical = dict(column.typical).get(model.name) or model.typical.get(column.check, {}).get(column.metric)
-    if typical:
-        return typical, True
-    if column.rated in model.peak and column.rated not in model.unconfirmed:
-        return model.floor * model.peak[column.rated] * column.rated_scale, False
-    return math.nan, False
-
-
-def _marks(table: FleetTable, group: NodeGroup, block: Block) -> tuple[str, Floats, Marks]:
+def expectations_of(table: FleetTable, group: NodeGroup, block: Block) -> list[Expectation | None]:
+    """What the catalogue expects of the group's GPU in each of a block's columns."""
     first = table.nodes[group.rows[0]]
     model = None if first.simulated else model_named(first.gpu_model)
-    marks = [_mark(table.columns[index], model) if model else (math.nan, False) for index in block.columns]
-    figures, typical = zip(*marks, strict=True)
-    return model.name if model else "", np.array(figures, np.float32), np.array(typical)
+    return [_expectation(table.columns[index], model) for index in block.columns]
 
 
-def typical_speeds(table: FleetTable, group: NodeGroup, block: Block) -> Floats:
-    _, figures, typical = _marks(table, group, block)
-    return np.where(typical, np.log(figures), np.float32(np.nan))
+def _expectation(column: Column, model: GpuModel | None) -> Expectation | None:
+    reference = find_reference(column.reference)
+    if model is None or reference is None:
+        return None
+    return from_datasheet(model, reference, msgspec.json.decode(column.settings or "{}"), Limits())
+
+
+def figures_of(expectations: list[Expectation | None], field: str = "value") -> Floats:
+    """One field of each. NaN where there is none."""
+    return np.array([getattr(expectation, field, None) or np.nan for expectation in expectations], np.float32)
 
 
 def against_datasheet(
-    table: FleetTable, group: NodeGroup, block: Block, speeds: Floats, notes: list[Finding]
+    table: FleetTable, rows: Indices, block: Block, expectations: list[Expectation | None], unjudged: Marks
 ) -> Iterator[Symptom]:
-    """Symptoms of the nodes that `nodeproof check` has not judged. A slow group adds to `notes`."""
-    model, figures, typical = _marks(table, group, block)
-    if np.isnan(figures).all():
+    """The symptoms among `unjudged`, the results that no run's own judgement has held to the catalogue."""
+    if not any(expectations) or not unjudged.any():
         return
-    losses = np.log(figures, dtype=np.float32) - speeds
-    allowed = np.where(typical, as_loss(Limits().slow_fail), 0.0)
-    marks = (losses > allowed) & np.array([not table.nodes[row].judged for row in group.rows])[:, None]
-    # A floor is set for our own checks, so under another program's workload a miss only warns.
-    yield from symptoms_of(table, group.rows, block, losses, marks & typical, HeldTo("typical", f"a healthy {model}"))
-    yield from symptoms_of(
-        table, group.rows, block, losses, marks & ~typical, HeldTo("floor", f"the floor of a {model}"), False
-    )
+    values = table.values[np.ix_(rows, block.columns)]
+    losses = np.log(figures_of(expectations)) - block.speeds(table, rows)
+    may_fail = ~np.isnan(figures_of(expectations, "fail_limit"))
+    limits = np.where(may_fail, figures_of(expectations, "fail_limit"), figures_of(expectations, "warn_limit"))
+    short = unjudged & (values < limits) & ~np.isnan(losses)
 
-    usual = median(losses[np.isin(group.rows, group.reference_rows)], 0)
-    slow = np.flatnonzero(usual > np.where(typical, as_loss(Limits().slow_warn), 0.0))
-    if len(group.rows) > 1 and 2 * len(slow) >= np.count_nonzero(~np.isnan(usual)) > 0:
-        position = slow[usual[slow].argmax()]
-        column = table.columns[block.columns[position]]
-        message = (
-            f"The whole group ({group.name}) is slow: its median {column.family} is "
-            f"{as_share(float(usual[position])):.0%} below the {figure(figures[position], column.unit)} "
-            f"expected of the {model}."
-        )
-        action = "Look for one cause: a power cap, the cooling, the driver or the image."
-        notes.append(Finding(code="slow-fleet", severity="warn", message=message, action=action, check=block.check))
+    held_to = [HeldTo(each.basis, each.name) if each else None for each in expectations]
+    for source in dict.fromkeys(filter(None, held_to)):
+        of_source = short & np.array([each == source for each in held_to])
+        yield from symptoms_of(table, rows, block, losses, of_source & may_fail, source)
+        yield from symptoms_of(table, rows, block, losses, of_source & ~may_fail, source, False)
+
+
+def slow_group(
+    table: FleetTable, group: NodeGroup, block: Block, expectations: list[Expectation | None]
+) -> Iterator[Finding]:
+    """A note for the fleet, if the group's median falls short in half or more of the block's bounded columns."""
+    if len(group.rows) < 2 or not any(expectations):
+        return
+    usual = block.values(median(block.speeds(table, group.reference_rows), 0))
+    shortfalls = 1 - usual / figures_of(expectations)
+    slow = np.flatnonzero(usual < figures_of(expectations, "warn_limit"))
+    if not len(slow) or 2 * len(slow) < np.count_nonzero(~np.isnan(shortfalls)):
+        return
+    position = slow[shortfalls[slow].argmax()]
+    column = table.columns[block.columns[position]]
+    expectation = expectations[position]
+    assert expectation is not None
+    message = (
+        f"The whole group ({group.name}) is slow: its median {column.family} is {shortfalls[position]:.0%} "
+        f"below {expectation.name} ({quantity(expectation.value, column.unit)})."
+    )
+    action = "Look for one cause: a power cap, the cooling, the driver or the image."
+    yield Finding("slow-fleet", "warn", message, action, check=block.check)

@@ -1,137 +1,119 @@
 """Which GPUs are slow, and why."""
 
-import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodeproof.judge.expectations import (
-    SPEED_CHECKS,
-    Expectation,
-    comparable_model,
-    expectations,
-    has_standard_settings,
-)
-from nodeproof.judge.rules.health import health_after
+from nodeproof.catalog.references import find_reference
+from nodeproof.judge.conditions import was_shared
+from nodeproof.judge.datasheet import Expectation, comparable_model, slowdown
+from nodeproof.judge.expectations import Figure
+from nodeproof.judge.fleet.areas import rule_of
 from nodeproof.judge.rules.telemetry import explain_slowness
+from nodeproof.judge.siblings import gpu_of
 from nodeproof.records.inventory import Gpu
+from nodeproof.records.metrics import TIMED
 from nodeproof.records.results import Finding, Measurement, Result, Severity
 from nodeproof.records.run import Run
 
-SLOW_CODES = {
-    "gpu.gemm": "slow-compute",
-    "gpu.burn": "slow-under-load",
-    "gpu.memory-bandwidth": "slow-memory",
-    "gpu.host-copy": "slow-host-copy",
-}
-_WHAT = {
-    "gpu.gemm": "computes slowly",
-    "gpu.burn": "is slow under sustained load",
-    "gpu.memory-bandwidth": "has slow memory",
-    "gpu.host-copy": "copies slowly to or from the host",
-}
+_NAMED_METRICS = 8
 
 
 @dataclass(frozen=True)
 class _Shortfall:
+    result: Result
     measurement: Measurement
     expectation: Expectation
     severity: Severity
 
     @property
     def share(self) -> float:
-        return 1 - self.measurement.value / self.expectation.value
+        return slowdown(self.measurement.value, self.expectation.value, self.measurement.better)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, [self.measurement.metric, self.measurement.part]))
 
 
-def judge_speed(run: Run) -> list[Finding]:
-    """Also sets each measurement's `expected` and `basis`."""
-    findings, uncompared = [], defaultdict[str, set[int]](set)
-    for result in run.checks:
-        if result.name not in SPEED_CHECKS or (gpu := run.inventory.gpu(result.gpu)) is None or not result.measurements:
+def judge_speed(run: Run, figures: list[Figure]) -> Iterator[Finding]:
+    """One finding for each GPU and check that falls short of the catalogue, of its link or of its siblings."""
+    shortfalls: dict[tuple[str, int], list[_Shortfall]] = defaultdict(list)
+    gpus = {}
+    for figure in figures:
+        result, measurement = figure.result, figure.measurement
+        # A wrong answer or no progress is a finding of its own, and its timing means nothing.
+        if measurement.role not in TIMED or not measurement.verified or not measurement.value > 0:
             continue
-        if shortfalls := _shortfalls(run, gpu, result):
-            findings.append(_blame(run, gpu, result, shortfalls))
-        if reason := _why_uncompared(run, gpu, result):
+        miss = figure.worst_miss("typical", "floor", "link", "siblings")
+        if miss and (gpu := gpu_of(run, result, measurement)):
+            gpus[gpu.index] = gpu
+            shortfalls[result.name, gpu.index].append(_Shortfall(result, measurement, *miss))
+    for (_, index), found in shortfalls.items():
+        found.sort(key=lambda shortfall: (shortfall.severity != "fail", -shortfall.share))
+        yield _blame(run, gpus[index], found)
+
+
+def _blame(run: Run, gpu: Gpu, shortfalls: list[_Shortfall]) -> Finding:
+    worst = shortfalls[0]
+    result = worst.result
+    evidence = _evidence(shortfalls)
+    if was_shared(run, result, gpu.index):
+        message = f"GPU {gpu.index} was shared with another process, so its speed cannot be judged: {evidence}."
+        action = "Check again when the GPU is free."
+        return Finding.not_tested("gpu-busy", message, action, gpu=gpu.index, check=result.name)
+
+    rule = rule_of(worst.measurement.area)
+    code, what = rule.code, rule.what
+    if "power" in result.areas:
+        code, what = "slow-under-load", "is slow under sustained load"
+    if worst.measurement.reference is None:  # the words for its area may not tell which check it was
+        what += f" in {result.name}"
+    cause, action = rule.outside_the_gpu or explain_slowness(run, gpu, [each.measurement for each in shortfalls])
+    message = f"GPU {gpu.index} {what}: {evidence}. {cause}."
+    basis = worst.expectation.basis
+    return Finding(code, worst.severity, message, action, gpu=gpu.index, check=result.name, pci=gpu.pci, basis=basis)
+
+
+def _evidence(shortfalls: list[_Shortfall]) -> str:
+    worst, *others = shortfalls
+    measurement, expectation = worst.measurement, worst.expectation
+    verb, comparison = ("reached", "below") if measurement.better == "higher" else ("took", "slower than")
+    evidence = (
+        f"{worst.label} {verb} {measurement.value:.4g} {measurement.unit}, "
+        f"{worst.share:.0%} {comparison} {expectation.name} ({expectation.value:.4g})"
+    )
+    if others:
+        evidence += f"; also slow: {', '.join(other.label for other in others[:_NAMED_METRICS])}"
+    if len(others) > _NAMED_METRICS:
+        evidence += f" and {len(others) - _NAMED_METRICS} more"
+    return evidence
+
+
+def judge_references(run: Run, figures: list[Figure]) -> Iterator[Finding]:
+    """Say which GPUs' speeds the catalogue should have bounded, and could not."""
+    uncompared: dict[str, set[int]] = defaultdict(set)
+    for figure in figures:
+        gpu = run.inventory.gpu(figure.gpu)
+        if gpu and (reason := _why_uncompared(run, gpu, figure)):
             uncompared[reason].add(gpu.index)
     for reason, indices in uncompared.items():
-        names = f"GPU{'s' * (len(indices) > 1)} {', '.join(map(str, sorted(indices)))}"
-        message = f"{names}: speed was measured but not compared with a data sheet, because {reason}."
+        listed = ", ".join(map(str, sorted(indices)))
+        subject, gpu_index = (f"GPU {listed}", min(indices)) if len(indices) == 1 else (f"GPUs {listed}", None)
+        message = f"{subject}: speed was measured but not compared with a data sheet, because {reason}."
         action = "Compare it with like nodes by `nodeproof diagnose`, or set your own marks under `limits: required`."
-        findings.append(
-            Finding(
-                code="no-reference",
-                severity="info",
-                gpu=min(indices) if len(indices) == 1 else None,
-                message=message,
-                action=action,
-            )
-        )
-    return findings
+        yield Finding("no-reference", "info", message, action, gpu=gpu_index)
 
 
-def was_shared(run: Run, result: Result) -> bool:
-    """Whether another process may have been using the GPU while this result was taken."""
-    counts = run.telemetry_of(result.gpu).between("processes", result.start, result.start + result.seconds)
-    states = [run.before.gpu(result.gpu), health_after(run, result.gpu) if result.gpu is not None else None]
-    return (bool(counts) and statistics.median(counts) > 1) or any(state and state.has_tenant for state in states)
-
-
-def _shortfalls(run: Run, gpu: Gpu, result: Result) -> list[_Shortfall]:
-    shortfalls = []
-    for measurement in result.measurements:
-        wanted = expectations(run, gpu, result, measurement)
-        if wanted:
-            measurement.expected, measurement.basis = float(f"{wanted[0].value:.4g}"), wanted[0].basis
-        elif measurement.unit == "W":
-            measurement.expected, measurement.basis = gpu.power_limit_w, "its power limit"
-        # A wrong answer or no progress is a finding of its own, and its timing means nothing.
-        if measurement.verified and measurement.value > 0:
-            missed = [
-                _Shortfall(measurement, one, severity)
-                for one in wanted
-                if (severity := one.severity_of(measurement.value))
-            ]
-            shortfalls += sorted(missed, key=lambda shortfall: shortfall.severity != "fail")[:1]
-    return sorted(shortfalls, key=lambda shortfall: (shortfall.severity != "fail", -shortfall.share))
-
-
-def _blame(run: Run, gpu: Gpu, result: Result, shortfalls: list[_Shortfall]) -> Finding:
-    worst, others = shortfalls[0], [shortfall.measurement.metric for shortfall in shortfalls[1:]]
-    figure = f"{worst.measurement.metric} reached {worst.measurement.value:.4g} {worst.measurement.unit}"
-    evidence = f"{figure}, {worst.share:.0%} below {worst.expectation.basis} ({worst.expectation.value:.4g})"
-    evidence += f"; also slow: {', '.join(others)}" if others else ""
-    if was_shared(run, result):
-        message = f"GPU {gpu.index} was shared with another process, so its speed cannot be judged: {evidence}."
-        return Finding(
-            code="gpu-busy",
-            severity="warn",
-            untested=True,
-            gpu=gpu.index,
-            check=result.name,
-            message=message,
-            action="Check again when the GPU is free.",
-        )
-    if result.name == "gpu.host-copy":
-        cause = "The limit lies in its PCIe path or in the host's memory"
-        action = "Look at the links above it (lspci -vv), the IOMMU mode, and which NUMA node it belongs to."
-    else:
-        cause, action = explain_slowness(run, gpu, [shortfall.measurement for shortfall in shortfalls])
-    message = f"GPU {gpu.index} {_WHAT[result.name]}: {evidence}. {cause}."
-    return Finding(
-        code=SLOW_CODES[result.name],
-        severity=worst.severity,
-        gpu=gpu.index,
-        check=result.name,
-        pci=gpu.pci,
-        message=message,
-        action=action,
-    )
-
-
-def _why_uncompared(run: Run, gpu: Gpu, result: Result) -> str | None:
+def _why_uncompared(run: Run, gpu: Gpu, figure: Figure) -> str | None:
+    reference = find_reference(figure.measurement.reference)
+    if reference is None or reference.kind not in ("datasheet", "pcie"):
+        return None
     if run.simulated:
         return "the CPU stood in for the GPU"
     if gpu.mig or gpu.virtual:
         return f"{'a MIG slice' if gpu.mig else 'a vGPU'} is only a part of a GPU"
     if comparable_model(gpu) is None:
         return f"the catalogue has no {gpu.name}"
-    return None if has_standard_settings(result) else f"{result.name} ran with smaller settings than the default"
+    if not reference.holds_for(figure.result.settings):
+        return f"{figure.result.name} ran with smaller settings than the default"
+    return None

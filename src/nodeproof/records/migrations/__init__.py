@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nodeproof.records.migrations.fleet_notes import observe_fleet_notes
 from nodeproof.records.migrations.health import translate_health
 from nodeproof.records.migrations.metrics import declare_metrics
 
@@ -9,4 +10,5 @@ from nodeproof.records.migrations.metrics import declare_metrics
 def migrate_run(document: dict[str, Any]) -> None:
     """Changes `document` in place. What is malformed is left for the conversion to report."""
     declare_metrics(document)
+    observe_fleet_notes(document)
     translate_health(document)

@@ -6,7 +6,7 @@ This is the one place that knows checks by name. It describes files that exist, 
 import re
 from typing import Any
 
-from nodeproof.records.metrics import Area, Role, role_of_unit
+from nodeproof.records.metrics import Area, Basis, Role, role_of_unit
 
 # The areas of each check's metrics. A measurement gets the first, unless it is listed below.
 _AREAS: dict[str, list[Area]] = {
@@ -59,16 +59,49 @@ _REFERENCES = {
     ("gpu.units", "slowest_sm"): "sm-balance",
     ("net.collectives", "all_reduce_busbw"): "nvlink-all-reduce",
 }
+# They said only in words what a figure was held to. The first phrase that is found counts.
+_BASES: dict[str, Basis] = {
+    "the floor": "floor",
+    "least that NVLink": "floor",
+    "NVLink gives at least": "floor",
+    "a healthy": "typical",
+    "siblings": "siblings",
+    "the other pairs": "siblings",
+    "mark": "mark",
+    "power limit": "limit",
+    "Gen": "link",
+}
 _HIGH_PERCENTILE = re.compile(r"(\b|_)p9\d")  # a few samples set it
 
 
 def declare_metrics(run: dict[str, Any]) -> None:
     for result in objects_in(run, "checks"):
         check = str(result.get("name"))
-        result.setdefault("areas", _AREAS.get(check, []))
+        result["areas"] = result.get("areas") or _AREAS.get(check, [])
         for measurement in objects_in(result, "measurements"):
-            if "role" not in measurement:
+            undeclared = "role" not in measurement or (check in _AREAS and measurement.get("area") == "other")
+            if undeclared:
                 measurement.update(declaration(check, str(measurement.get("metric")), str(measurement.get("unit"))))
+            if "expected_from" not in measurement:
+                measurement["expected_from"] = _basis_in(measurement.get("basis"))
+    for finding in objects_in(run, "findings"):
+        if "basis" not in finding:
+            finding["basis"] = _basis_of(finding)
+
+
+def _basis_in(words: object) -> Basis | None:
+    if not isinstance(words, str):
+        return None
+    return next((basis for phrase, basis in _BASES.items() if phrase in words), None)
+
+
+def _basis_of(finding: dict[str, Any]) -> Basis | None:
+    code, message = str(finding.get("code")), str(finding.get("message"))
+    if code == "no-baseline" or "the baseline" in message:
+        return "baseline"
+    if code.startswith("slow-") or code == "below-required":
+        return _basis_in(message)
+    return None
 
 
 def declaration(check: str, metric: str, unit: str) -> dict[str, str | None]:

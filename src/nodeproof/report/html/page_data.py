@@ -1,23 +1,26 @@
 """What the HTML report shows, within a size that does not grow with the evidence."""
 
-from collections import Counter, defaultdict
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from nodeproof.judge.fleet.robust import median
-from nodeproof.records.diagnosis import Assessment
-from nodeproof.records.table import Floats, Indices, Node
-from nodeproof.report.overview import STATES, check_grid
+from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
+from nodeproof.records.results import Finding
+from nodeproof.records.table import Floats, Node
+from nodeproof.report.html.distributions import distribution_charts
+from nodeproof.report.overview import STATES, Grid, check_grid
 from nodeproof.report.summary import VERDICTS, origin
 from nodeproof.support.files import MIB
+from nodeproof.support.text import printable
 
 PAGE_BYTES = 12 * MIB  # nodes get their full evidence, the worst first, until the data reaches this size
 _FINDINGS_BYTES = 6 * MIB
-_CHARTS = 120
-_BINS = 48
-_MARKED = 60  # outliers in one chart
+_FINDING_BYTES = 40  # beside its message
+_ESCAPE_BYTES = 5  # that each "<" grows by in the page
+_SMALL_FLEET = 200  # up to this many nodes, those that passed get their inventory and charts too
 
 
 class _Texts(dict[str, int]):
@@ -28,127 +31,85 @@ class _Texts(dict[str, int]):
 
 
 def page_data(assessment: Assessment) -> dict[str, Any]:
-    diagnosis, table, grid, texts = assessment.diagnosis, assessment.table, check_grid(assessment), _Texts()
-    tenths = np.round(grid.change.astype(float) * 1000)
-    share = _FINDINGS_BYTES // max(1, sum(bool(node.findings) for node in diagnosis.nodes))
-    nodes = []
-    for row, node in enumerate(diagnosis.nodes):
-        sizes = np.cumsum([len(each.message) + 40 for each in node.findings])
-        shown = node.findings[: max(1, int(np.searchsorted(sizes, share)))]
-        entry = {
-            "name": node.node,
-            "verdict": node.verdict,
-            "group": texts[node.group],
-            "data": origin(node) if origin(node) != "measured" else None,
-            "states": "".join(map(str, grid.state[row].tolist())),
-            "changes": [None if np.isnan(tenth) else int(tenth) for tenth in tenths[row]],
-            "findings": [
-                [texts[f.code], "incomplete" if f.untested else f.severity, f.message, texts[f.action]] for f in shown
-            ],
-            "omitted": len(node.findings) - len(shown),
-        }
-        nodes.append({name: value for name, value in entry.items() if value or name in ("group", "name")})
+    diagnosis, table = assessment.diagnosis, assessment.table
+    grid = check_grid(assessment)
+    texts = _Texts()
+    findings_bytes = _FINDINGS_BYTES // max(1, sum(bool(node.findings) for node in diagnosis.nodes))
+    nodes = [_node_entry(node, grid, row, texts, findings_bytes) for row, node in enumerate(diagnosis.nodes)]
     data = {
         "states": STATES,
         "checks": grid.checks,
         "groups": diagnosis.groups,
         "notes": diagnosis.findings,
         "nodes": nodes,
-        "columns": [[c.family, c.place, c.unit, c.better, c.check] for c in table.columns],
+        "columns": [[c.family, c.place, c.unit, c.better, c.check, c.role == "speed"] for c in table.columns],
+        "usual": [_rounded(row) for row in assessment.usual],
         "expected": [_rounded(row) for row in assessment.expected],
-        "charts": _charts(assessment),
+        "charts": distribution_charts(assessment),
         "links": assessment.links,
         "texts": list(texts),
     }
     room = PAGE_BYTES - len(msgspec.json.encode(data))
-    order = sorted(range(len(table.nodes)), key=lambda row: VERDICTS.index(diagnosis.nodes[row].verdict))
-    # First what explains the findings, for as many nodes as fit; then every result.
-    for part in ("evidence", "results"):
-        for row in order:
-            if part == "results":
-                content: object = [int(assessment.group_of[row]), _rounded(table.values[row])]
-            elif diagnosis.nodes[row].verdict != "pass" or len(order) <= 200:
-                content = {"outliers": diagnosis.nodes[row].outliers, **_described(table.nodes[row])}
-            else:
-                break
-            encoded = msgspec.json.encode(content)
-            room -= len(encoded) + len(part) + 5 * encoded.count(b"<")
-            if room < 0:
-                return data
-            nodes[row][part] = msgspec.Raw(encoded)
+    for row, part, content in _details(assessment):
+        encoded = msgspec.json.encode(content)
+        room -= len(encoded) + len(part) + _ESCAPE_BYTES * encoded.count(b"<")
+        if room < 0:
+            break
+        nodes[row][part] = msgspec.Raw(encoded)
     return data
+
+
+def _node_entry(node: NodeDiagnosis, grid: Grid, row: int, texts: _Texts, findings_bytes: int) -> dict[str, Any]:
+    sizes = np.cumsum([len(finding.message) + _FINDING_BYTES for finding in node.findings])
+    shown = node.findings[: max(1, int(np.searchsorted(sizes, findings_bytes)))]
+    tenths_of_a_percent = np.round(grid.change[row].astype(float) * 1000)
+    optional = {
+        "verdict": node.verdict,
+        "data": origin(node) if node.injected or node.simulated else None,
+        "states": "".join(map(str, grid.state[row].tolist())),
+        "changes": [None if np.isnan(tenths) else int(tenths) for tenths in tenths_of_a_percent],
+        "findings": [_finding_entry(finding, texts) for finding in shown],
+        "omitted": len(node.findings) - len(shown),
+    }
+    return {"name": node.node, "group": texts[node.group], **{key: value for key, value in optional.items() if value}}
+
+
+def _finding_entry(finding: Finding, texts: _Texts) -> list[object]:
+    state = "incomplete" if finding.untested else finding.severity
+    return [texts[finding.code], state, finding.message, texts[finding.action]]
+
+
+def _details(assessment: Assessment) -> Iterator[tuple[int, str, object]]:
+    """In the order in which they deserve room: what explains the findings, then every result, the worst nodes first."""
+    table, nodes = assessment.table, assessment.diagnosis.nodes
+    rows = sorted(range(len(table.nodes)), key=lambda row: VERDICTS.index(nodes[row].verdict))
+    for row in rows:
+        if nodes[row].verdict != "pass" or len(rows) <= _SMALL_FLEET:
+            yield row, "evidence", {"outliers": nodes[row].outliers, **_described(table.nodes[row])}
+    for row in rows:
+        group = int(assessment.group_of[row])
+        expected = assessment.expected_of(row)
+        # Only where the node's own expected values are not its group's, as for a narrower link.
+        own = np.flatnonzero((expected != assessment.expected[group]) & ~np.isnan(expected))
+        differing = dict(zip(own.tolist(), _rounded(expected[own]), strict=True))
+        yield row, "results", [group, _rounded(table.values[row]), differing]
 
 
 def _rounded(values: Floats) -> list[float | None]:
     """To four digits, which halves the page."""
-    rounded = (float(f"{value:.4g}") for value in values.tolist())
-    return [None if value != value else int(value) if 1e3 <= abs(value) < 1e12 else value for value in rounded]
+    return [_four_digits(value) for value in values.tolist()]
+
+
+def _four_digits(value: float) -> float | None:
+    if math.isnan(value):
+        return None
+    rounded = float(f"{value:.4g}")
+    return int(rounded) if 1e3 <= abs(rounded) < 1e12 else rounded
 
 
 def _described(node: Node) -> dict[str, object]:
-    facts = {"run": node.started, "source": node.source.encode(errors="replace").decode(), **node.configuration}
+    facts = {"run": node.started, "source": printable(node.source), **node.configuration}
     return {
         "facts": {name: value for name, value in facts.items() if value and not name.endswith(" settings")},
         "traces": [[trace.gpu, trace.check, *map(_rounded, trace.readings)] for trace in node.traces],
-    }
-
-
-def _charts(assessment: Assessment) -> list[dict[str, object]]:
-    """Distributions: of the metrics with the most outliers, then of one metric after another from each check."""
-    table, nodes = assessment.table, assessment.diagnosis.nodes
-    families: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, column in enumerate(table.columns):
-        if column.role == "speed":
-            families[column.family, column.settings].append(index)
-    family_of = {column.label: column.family for column in table.columns}
-    blamed = Counter(
-        (int(group), family_of[outlier.metric])
-        for group, node in zip(assessment.group_of, nodes, strict=False)
-        for outlier in node.outliers
-    )
-    turns, choices = Counter[tuple[int, str]](), []
-    for group in range(len(assessment.expected)):
-        for (family, _), indices in sorted(families.items(), key=lambda item: -blamed[group, item[0][0]]):
-            if not np.isnan(assessment.expected[group, indices]).all():
-                check = table.columns[indices[0]].check
-                turns[group, check] += 1
-                outliers = blamed[group, family]
-                choices.append(((not outliers, turns[group, check], -outliers), group, np.array(indices)))
-    choices.sort(key=lambda choice: choice[0])
-    charts = (_chart(assessment, group, indices) for _, group, indices in choices[:_CHARTS])
-    return [chart for chart in charts if chart]
-
-
-def _chart(assessment: Assessment, group: int, indices: Indices) -> dict[str, object] | None:
-    table, nodes = assessment.table, assessment.diagnosis.nodes
-    rows, column = np.flatnonzero(assessment.group_of == group), table.columns[indices[0]]
-    values = table.values[np.ix_(rows, indices)]
-    known = values[np.isfinite(values)].astype(float)
-    if len(known) < 2:
-        return None
-    sign = 1 if column.better == "higher" else -1
-    expected = float(median(assessment.expected[group, indices][None], 1)[0])
-    limits = assessment.limit[group, indices]
-    limit = float(sign * np.fmin.reduce(sign * limits))
-    blamed = np.array([any(each.check == column.check for each in nodes[row].outliers) for row in rows])
-    outside = (sign * values < sign * limits) & blamed[:, None]
-    places = {table.columns[index].label: position for position, index in enumerate(indices)}
-    for position, row in enumerate(rows):
-        outside[position, [places[each.metric] for each in nodes[row].outliers if each.metric in places]] = True
-    marked = sorted(zip(*np.nonzero(outside), strict=True), key=lambda cell: sign * values[cell])
-    # One absurd value must not squeeze the rest into a single bar.
-    ends = np.clip([known.min(), known.max(), expected, expected if np.isnan(limit) else limit], 0, 4 * expected)
-    margin = 0.04 * np.ptp(ends) + 0.001 * expected
-    low, high = float(ends.min() - margin), float(ends.max() + margin)
-    return {
-        "title": column.family,
-        "unit": column.unit,
-        "better": column.better,
-        "group": group,
-        "range": [low, high],
-        "counts": np.histogram(np.clip(known, low, high), _BINS, (low, high))[0].tolist(),
-        "expected": expected,
-        "limit": limit,
-        "outliers": len(marked),
-        "marked": [[int(rows[r]), int(indices[c]), float(values[r, c])] for r, c in marked[:_MARKED]],
     }

@@ -1,11 +1,16 @@
 const SHOWN_RESULTS = 30;
 
-function resultsTable([group, values]) {
+function resultsTable([group, values, ownExpected]) {
+  const hasUsual = data.usual[group].some((usual) => usual != null);
   const rows = data.columns
-    .map(([family, place, unit, better], index) => {
-      const [value, expected] = [values[index], data.expected[group][index]];
-      const change = expected && value > 0 ? 100 * ((better === "higher" ? value / expected : expected / value) - 1) : null;
-      return { words: `${family} ${place}`.toLowerCase(), family, place, unit, value, expected, change };
+    .map(([family, place, unit, better, , isSpeed], index) => {
+      const value = values[index];
+      const expected = ownExpected[index] ?? data.expected[group][index];
+      const usual = data.usual[group][index];
+      const wanted = usual ?? expected;
+      const ratio = better === "higher" ? value / wanted : wanted / value;
+      const change = isSpeed && wanted && value > 0 ? 100 * (ratio - 1) : null;
+      return { words: `${family} ${place}`.toLowerCase(), family, place, unit, value, expected, usual, change };
     })
     .filter((row) => row.value != null)
     .sort((a, b) => (a.change ?? Infinity) - (b.change ?? Infinity) || 0);
@@ -17,9 +22,11 @@ function resultsTable([group, values]) {
       row.place,
       figure(row.value, row.unit),
       figure(row.expected, row.unit),
+      ...(hasUsual ? [figure(row.usual, row.unit)] : []),
       row.change == null ? "" : `${percent(row.change)}%`,
     ]);
-    holder.replaceChildren(list(["Metric", "Part", "Value", "Expected", "Speed"], cells, 2));
+    const headings = ["Metric", "Part", "Value", "Expected", ...(hasUsual ? ["Healthy nodes"] : []), "Speed"];
+    holder.replaceChildren(list(headings, cells, 2));
     const all = make("button", { click: () => draw(query, Infinity) }, `Show all ${counted(found.length, "result")}`);
     if (found.length > count) holder.append(make("div", { class: "controls" }, all));
   };
@@ -40,7 +47,7 @@ function evidenceOf(node) {
       `${percent(-100 * each.slower)}%`,
       figure(each.count),
     ]);
-    parts.push(make("h3", {}, "Out of bounds"), list(["Worst result", "Value", "Expected", "Speed", "Results"], rows, 1));
+    parts.push(make("h3", {}, "Out of bounds"), list(["Worst result", "Value", "Held to", "Speed", "Results"], rows, 1));
   }
   if (Object.keys(facts).length) parts.push(make("h3", {}, "Inventory"), list(null, Object.entries(facts)));
   if (node.results) return [...parts, ...resultsTable(node.results)];

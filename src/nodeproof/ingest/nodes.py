@@ -1,0 +1,137 @@
+"""What a fleet table keeps of a run besides its figures."""
+
+import sys
+
+import numpy as np
+
+from nodeproof.records.facts import FINGERPRINT_SEED, FINGERPRINTS
+from nodeproof.records.health import Telemetry
+from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.results import UNFINISHED, Status
+from nodeproof.records.run import Run
+from nodeproof.records.table import Node, Trace
+
+TRACE_POINTS = 48
+_WORST_FIRST: tuple[Status, ...] = ("failed", *UNFINISHED, "warned", "passed", "not-applicable")
+
+
+def describe_node(run: Run) -> Node:
+    inventory = run.inventory
+    models = [_model_name(gpu) for gpu in inventory.gpus]
+    tested_gpus = {result.gpu for result in run.checks} - {None}
+    return Node(
+        name=run.node,
+        started=run.started,
+        gpu_model=_commonest([model for model in models if model != "unknown"]),
+        cpu_model=inventory.cpu,
+        gpus=len(models) or len(tested_gpus),
+        configuration=_configuration(inventory),
+        identity={f"GPU {gpu.index}": card for gpu in inventory.gpus if (card := gpu.uuid or gpu.serial)},
+        statuses=_statuses(run),
+        findings=list(run.findings),
+        shared=frozenset(health.gpu for health in run.before.gpus if health.has_tenant),
+        fingerprints=_fingerprints(run),
+        injected=run.injected,
+        simulated=run.simulated,
+    )
+
+
+def _model_name(gpu: Gpu) -> str:
+    if gpu.mig:
+        return f"{gpu.name} MIG"
+    return f"{gpu.name} vGPU" if gpu.virtual else gpu.name
+
+
+def _commonest(values: list[str]) -> str:
+    return max(sorted(set(values)), key=values.count, default="")
+
+
+def _statuses(run: Run) -> dict[str, str]:
+    """Each check's worst, over its targets."""
+    statuses: dict[str, Status] = {}
+    for result in run.checks:
+        known = statuses.get(result.name, result.status)
+        statuses[result.name] = min(known, result.status, key=_WORST_FIRST.index)
+    return dict(statuses)
+
+
+def _fingerprints(run: Run) -> dict[tuple[str, str], dict[int, str]]:
+    found: dict[tuple[str, str], dict[int, str]] = {}
+    for result in run.checks:
+        digests = FINGERPRINTS.of(result)
+        gpu = run.inventory.gpu(result.gpu) if digests else None
+        if not digests or gpu is None or gpu.mig or gpu.virtual:
+            continue
+        seed = FINGERPRINT_SEED.of(result)
+        conditions = f"{run.seed if seed is None else seed} {run.version} {gpu.memory_bytes} {result.settings}"
+        for work, digest in digests.items():
+            key = (result.name, sys.intern(f"{work} {conditions}"))
+            found.setdefault(key, {})[gpu.index] = sys.intern(digest)
+    return found
+
+
+def _configuration(inventory: Inventory) -> dict[str, str]:
+    # To two digits: firmware reserves a little more memory on one node than on the next.
+    gibibytes = float(f"{(inventory.memory_bytes or 0) / 2**30:.2g}")
+    # Which GPUs a job was given is no difference between nodes.
+    variables = [f"{name}={value}" for name, value in sorted(inventory.environment.items()) if "VISIBLE" not in name]
+    facts = {
+        "driver": inventory.driver,
+        "kernel": inventory.kernel,
+        "operating system": inventory.os,
+        "torch": inventory.torch,
+        "usable CPUs": inventory.cpus,
+        "NUMA nodes": len(inventory.numa),
+        "host memory": gibibytes and f"{gibibytes:g} GiB",
+        "InfiniBand adapters": str(len(inventory.infiniband)),
+        **_gpu_configuration(inventory.gpus),
+        "environment": " ".join(variables) or "unset",
+    }
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def _gpu_configuration(gpus: list[Gpu]) -> dict[str, str]:
+    by_fact: dict[str, dict[int, str]] = {"GPU model": {}, "VBIOS": {}, "power limit": {}, "ECC": {}, "PCIe link": {}}
+    for gpu in gpus:
+        if gpu.name != "unknown":
+            by_fact["GPU model"][gpu.index] = gpu.name
+        if gpu.vbios:
+            by_fact["VBIOS"][gpu.index] = gpu.vbios
+        if gpu.power_limit_w:
+            by_fact["power limit"][gpu.index] = f"{gpu.power_limit_w:g} W"
+        if gpu.ecc_enabled is not None:
+            by_fact["ECC"][gpu.index] = "on" if gpu.ecc_enabled else "off"
+        if gpu.pcie_max_width:
+            by_fact["PCIe link"][gpu.index] = f"Gen{gpu.pcie_max_generation} x{gpu.pcie_max_width}"
+    return {name: by_gpu(values) for name, values in by_fact.items()}
+
+
+def by_gpu(values: dict[int, str]) -> str:
+    """The value that most GPUs have, followed by the exceptions."""
+    usual = _commonest(list(values.values()))
+    odd = ", ".join(f"GPU {gpu}: {value}" for gpu, value in values.items() if value != usual)
+    return f"{usual} ({odd})" if odd else usual
+
+
+def traces_of(run: Run) -> list[Trace]:
+    return [trace for series in run.telemetry if (trace := _trace(run, series))]
+
+
+def _trace(run: Run, series: Telemetry) -> Trace | None:
+    """Over the check that held the GPU at full load, or else over the whole run."""
+    columns = (series.time, series.power_w, series.sm_clock_mhz, series.temperature_c)
+    if len(series.time) < 2 or len({len(column) for column in columns}) > 1:
+        return None
+    readings = np.array(columns, np.float32)
+    check = ""
+    for load in run.results_in("power"):
+        during = (readings[0] >= load.start) & (readings[0] <= load.start + load.seconds)
+        if load.gpu == series.gpu and during.sum() > 1:
+            readings = readings[:, during]
+            check = load.name
+    count = readings.shape[1]
+    # From each span, the reading with the lowest clock: thinning must not hide a dip.
+    spans = np.array_split(np.arange(count), min(count, TRACE_POINTS))
+    clocks = np.nan_to_num(readings[2], nan=np.inf).tolist()
+    chosen = [min(span, key=clocks.__getitem__) for span in spans]
+    return Trace(gpu=series.gpu, check=check, readings=readings[:, chosen])

@@ -1,0 +1,167 @@
+"""Gather the evidence on one group of like nodes."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from nodeproof.judge.fleet.areas import SYMMETRIC
+from nodeproof.judge.fleet.blocks import Block
+from nodeproof.judge.fleet.bounds import baseline_gaps, bounds_for
+from nodeproof.judge.fleet.causes import findings_for
+from nodeproof.judge.fleet.configuration import differences, odd_fingerprints, usual_configuration
+from nodeproof.judge.fleet.counters import counter_findings, missing_finding, missing_results
+from nodeproof.judge.fleet.datasheet import against_datasheet, expectations_of, figures_of, slow_group
+from nodeproof.judge.fleet.groups import NodeGroup
+from nodeproof.judge.fleet.joining import is_explained, missing_gpus, with_slowness
+from nodeproof.judge.fleet.limits import OutlierLimits, beside_siblings, learn, usual_tail
+from nodeproof.judge.fleet.robust import as_loss, median
+from nodeproof.judge.fleet.symptoms import BASELINE, PEERS, SIBLINGS, Symptom, out_of_bounds, symptoms_of
+from nodeproof.records.baseline import Baseline
+from nodeproof.records.results import Finding
+from nodeproof.records.table import FleetTable, Floats, Marks
+
+# Fast siblings make no part slow: it must also trail its peers, by this share of the area's least effect.
+_BEHIND_PEERS = 0.75
+# On a node with no peers, the least that a part must lose to its siblings.
+_ALONE_EFFECT = 0.10
+_ALONE_HOST_LINK = 0.42  # more than the far socket costs: lanes or a PCIe generation were lost
+
+
+class GroupReview:
+    def __init__(self, table: FleetTable, group: NodeGroup, blocks: list[Block], baseline: Baseline | None) -> None:
+        self.table = table
+        self.group = group
+        self.symptoms: dict[int, list[Symptom]] = defaultdict(list)  # by row
+        self.notes: list[Finding] = []  # about the group, and no one node
+        # For each of the table's columns. An Assessment says what the first three are.
+        self.usual, self.expected, self.limit = np.full((3, len(table.columns)), np.nan, np.float32)
+        self.has_baseline, self.has_peers = np.zeros((2, len(table.columns)), bool)
+
+        self._bounds = bounds_for(baseline, table, group) if baseline else None
+        self._others: dict[int, list[Finding]] = defaultdict(list)  # by row: what needs no statistics
+        self._missing = dict(missing_results(table, group))
+        self._tail = usual_tail(table, group.reference_rows, blocks)
+        self._is_reference = np.isin(group.rows, group.reference_rows)
+        for block in blocks:
+            self._review_speeds(block)
+        self._review_counters_and_configuration()
+        self._note_what_was_lacking()
+        if baseline:
+            self._require_baseline()
+
+    def findings(self, row: int) -> list[Finding]:
+        node = self.table.nodes[row]
+        findings = [*node.findings, *self._others.get(row, ())]
+        if row in self.symptoms:
+            findings = with_slowness(findings, findings_for(self.symptoms[row], node), self.symptoms[row])
+        missing = self._missing.get(row)
+        if 0 < node.gpus < self.group.gpus:
+            findings.append(missing_gpus(node, self.group.gpus, missing or []))
+        elif missing is not None and not is_explained(findings, missing):
+            findings.append(missing_finding(missing, "its peers report"))
+        return findings
+
+    def _review_speeds(self, block: Block) -> None:
+        table, rows = self.table, self.group.rows
+        speeds = block.speeds(table, rows)
+        is_reference = self._is_reference & ~np.isnan(speeds).all(axis=1)
+        alone = is_reference.sum() < 2
+        centre, limits, sibling_limits = learn(speeds[is_reference], block, self._tail)
+        if len(rows) == 1:  # its siblings are all that it can be compared with
+            for family in block.families:
+                centre[family] = median(speeds[:, family], 1, lean=1)[0]
+        in_baseline = self._apply_baseline(block, centre, limits)
+
+        losses = centre - speeds
+        beside = out_of_bounds(beside_siblings(losses, block), sibling_limits, block)
+        beside &= (losses > _BEHIND_PEERS * as_loss(block.rule.effect)) & ~in_baseline
+        slow = out_of_bounds(losses, limits, block) | beside
+        if alone:
+            # A saved run's own judgement has compared its siblings already.
+            is_foreign = np.array([not table.nodes[row].statuses for row in rows])
+            far_behind = is_foreign[:, None] & (losses > _least_loss_alone(block))
+            slow &= in_baseline | ~is_reference[:, None] | far_behind
+        found = [
+            *symptoms_of(table, rows, block, losses, slow & in_baseline, BASELINE),
+            *symptoms_of(table, rows, block, losses, slow & ~in_baseline, SIBLINGS if alone else PEERS),
+        ]
+
+        expectations = expectations_of(table, self.group, block)
+        if not in_baseline.all():
+            known = {(symptom.row, symptom.part) for symptom in found}
+            rated = against_datasheet(table, rows, block, expectations, self._unjudged(block))
+            found += [symptom for symptom in rated if (symptom.row, symptom.part) not in known]
+            self.notes += slow_group(table, self.group, block, expectations)
+        for symptom in found:
+            self.symptoms[symptom.row].append(symptom)
+
+        self.has_baseline[block.columns] = in_baseline
+        self.has_peers[block.columns] = not alone
+        self._record_figures(block, centre, limits, figures_of(expectations))
+
+    def _apply_baseline(self, block: Block, centre: Floats, limits: OutlierLimits) -> Marks:
+        """Write the baseline's figures over the learnt ones, and say for which columns it has any."""
+        if self._bounds is None:
+            return np.zeros(len(centre), bool)
+        saved_centre, saved_limits = self._bounds.reference(self.table.columns, block)
+        saved: Marks = ~np.isnan(saved_centre)
+        centre[saved] = saved_centre[saved]
+        limits.single[saved] = saved_limits.single[saved]
+        limits.joint[saved] = saved_limits.joint[saved]
+        return saved
+
+    def _unjudged(self, block: Block) -> Marks:
+        """The results that no run's own judgement has held to more than their siblings."""
+        if self.table.expected is None:
+            return np.ones((len(self.group.rows), len(block.columns)), bool)
+        return ~self.table.expected.at(np.ix_(self.group.rows, block.columns)).comes_from("typical", "floor", "mark")
+
+    def _record_figures(self, block: Block, centre: Floats, limits: OutlierLimits, catalogue: Floats) -> None:
+        in_baseline = self.has_baseline[block.columns]
+        is_compared = in_baseline | self.has_peers[block.columns]
+        middle = block.values(centre)
+        for family in block.families:
+            if len(family) == 1 and not is_compared[family[0]]:  # a result is not what is expected of itself
+                middle[family] = np.nan
+        limit = block.values(centre - np.minimum(limits.single, limits.joint))
+        self.usual[block.columns] = np.where(is_compared, middle, np.nan)
+        self.expected[block.columns] = np.where(in_baseline | np.isnan(catalogue), middle, catalogue)
+        self.limit[block.columns] = np.where(is_compared, limit, np.nan)
+
+    def _review_counters_and_configuration(self) -> None:
+        table, group = self.table, self.group
+        members = {row: table.nodes[row] for row in group.reference_rows.tolist()}
+        for row, finding in [*counter_findings(table, group), *odd_fingerprints(members)]:
+            self._others[row].append(finding)
+        usual, notes = usual_configuration(list(members.values()))
+        self.notes += notes
+        for row in group.rows.tolist():
+            self._others[row] += differences(table.nodes[row], usual, "its peers")
+            if group.doubt:
+                self._others[row].append(group.doubt)
+
+    def _note_what_was_lacking(self) -> None:
+        if len(self.group.rows) > 1 or self._bounds:
+            return
+        row = int(self.group.rows[0])
+        node = self.table.nodes[row]
+        if len(self.table.nodes) > 1:
+            message = "No other node has this hardware, so it was compared only with itself and its data sheet."
+            self._others[row].append(Finding("no-peers", "info", message))
+        elif not node.statuses and not node.gpu_model:
+            message = "With one node, no GPU model and no baseline, its speeds had nothing outside it to be held to."
+            self.notes.append(Finding("no-yardstick", "warn", message, "Name the GPU with --gpu, or give --baseline."))
+
+    def _require_baseline(self) -> None:
+        for row, finding in baseline_gaps(self._bounds, self.table, self.group):
+            if self._bounds is None or row not in self._missing:  # else what its peers report says the same
+                self._others[row].append(finding)
+        if self._bounds:
+            self.group.gpus = max(self.group.gpus, self._bounds.group.gpus)
+
+
+def _least_loss_alone(block: Block) -> float:
+    """A node's links differ by its layout, which only a second node would show."""
+    if block.area in (*SYMMETRIC, "adapter"):
+        return as_loss(_ALONE_EFFECT)
+    return as_loss(_ALONE_HOST_LINK) if block.area == "host-link" else np.inf

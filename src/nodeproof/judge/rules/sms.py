@@ -1,0 +1,26 @@
+"""An SM that is slower than the GPU's others."""
+
+from collections.abc import Iterator
+
+from nodeproof.catalog.references import kind_of
+from nodeproof.judge.conditions import was_shared
+from nodeproof.records.facts import SLOWEST_SMS
+from nodeproof.records.results import Finding
+from nodeproof.records.run import Run
+
+
+def judge_sms(run: Run) -> Iterator[Finding]:
+    for result in run.checks:
+        ratios = [ratio for ratio in result.measurements if kind_of(ratio.reference) == "sm-balance" and ratio.verified]
+        slow = [ratio for ratio in ratios if ratio.value >= run.limits.slow_sm]
+        if not slow or was_shared(run, result, result.gpu):
+            continue
+        worst = max(slow, key=lambda ratio: ratio.value)
+        unit = worst.part or ""
+        sm = (SLOWEST_SMS.of(result) or {}).get(unit)
+        message = (
+            f"GPU {result.gpu} has a slow SM: number {sm} took {worst.value:.2f} times as long as the rest "
+            f"in every round of the {unit.replace('_', ' ')} test."
+        )
+        action = "Reset the GPU and check again. If it is still slow, replace it."
+        yield Finding("slow-sm", "fail", message, action, gpu=result.gpu, check=result.name, basis="siblings")

@@ -1,0 +1,81 @@
+"""Hold each GPU's speeds to those of the node's other GPUs of its model."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable
+
+from nodeproof.judge.conditions import link_under_load, was_shared
+from nodeproof.judge.datasheet import Expectation, slowed_by
+from nodeproof.judge.fleet.areas import rule_of
+from nodeproof.records.inventory import Gpu
+from nodeproof.records.metrics import TIMED
+from nodeproof.records.results import Measurement, Result
+from nodeproof.records.run import Run
+
+# Siblings whose own samples scatter differ by chance too, so the limits widen by this many times their spread ...
+_SPREADS = 2.0
+# ... but not beyond this share of the speed, so that a GPU at half its siblings' speed fails in any check.
+_WIDEST = 0.45
+
+
+_Figures = list[tuple[int, Measurement]]  # each with its GPU
+
+
+def gpu_of(run: Run, result: Result, measurement: Measurement) -> Gpu | None:
+    """The one GPU that a figure speaks of, also where the inventory does not describe it."""
+    index = result.gpu if measurement.gpu is None else measurement.gpu
+    if index is None or measurement.peer is not None:
+        return None
+    return run.inventory.gpu(index) or Gpu(index=index)
+
+
+class Siblings:
+    """A run's speeds and latencies, sorted into those that should be alike."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._alike: dict[Hashable, _Figures] = defaultdict(list)
+        self._own: dict[int, tuple[int, _Figures]] = {}  # by the id of a measurement: its GPU, and its like
+        for result in run.checks:
+            self._add(result)
+
+    def expectation(self, measurement: Measurement) -> Expectation | None:
+        if id(measurement) not in self._own:
+            return None
+        gpu, alike = self._own[id(measurement)]
+        others = [other for index, other in alike if index != gpu]
+        if not others:
+            return None
+        # The better median: with half of the GPUs slow, the healthy ones still set the mark.
+        median = statistics.median_high if measurement.better == "higher" else statistics.median_low
+        usual = median(other.value for other in others)
+
+        limits = self._run.limits
+        rule = rule_of(measurement.area)
+        noise = 0.0 if rule.uniform else _SPREADS * statistics.median(other.spread for other in others)
+
+        def limit(share: float) -> float | None:
+            allowed = max(share, min(rule.sibling_slack * share + noise, _WIDEST))
+            return slowed_by(allowed, usual, measurement.better) if allowed < 1 else None
+
+        return Expectation(usual, "siblings", "its siblings", limit(limits.sibling_warn), limit(limits.sibling_fail))
+
+    def _add(self, result: Result) -> None:
+        link = link_under_load(self._run, result)  # a narrower link is a finding of its own
+        for measurement in result.measurements:
+            gpu = gpu_of(self._run, result, measurement)
+            if measurement.role not in TIMED or gpu is None or gpu.mig or gpu.virtual:
+                continue
+            is_local = measurement.numa in (None, gpu.numa)
+            key = (result.name, measurement.metric, measurement.size, measurement.part, gpu.name, link, is_local)
+            self._own[id(measurement)] = (gpu.index, self._alike[key])
+            if self._sets_the_mark(gpu, result, measurement):
+                self._alike[key].append((gpu.index, measurement))
+
+    def _sets_the_mark(self, gpu: Gpu, result: Result, measurement: Measurement) -> bool:
+        if not measurement.verified or not 0 < measurement.value < math.inf:
+            return False
+        # Beside another job a model may take a smaller batch, and so a shorter step, than on a free GPU.
+        is_step_time = measurement.area == "workload" and measurement.role == "latency"
+        return not (is_step_time and was_shared(self._run, result, gpu.index))

@@ -1,0 +1,131 @@
+"""A run's figures beside their expected values: a table for the GPUs, and a line for any other check."""
+
+import statistics
+from collections import defaultdict
+
+from rich.table import Table
+from rich.text import Text
+
+from nodeproof.records.results import Measurement, Result, Status
+from nodeproof.support.text import figure, printable
+
+_LABELS_WIDTH = 55
+_GPU_WIDTH = 8
+_NARROW_NAME_WIDTH = 12
+_MAX_FIGURES_IN_A_LINE = 8
+
+
+def shown_figures(result: Result) -> list[Measurement]:
+    """Health counters need only a status, and so does a share that is whole and has no floor to stand beside."""
+    if "health" in result.areas:
+        return []
+    if all(m.role == "share" and m.value == 1 and m.expected is None and m.verified for m in result.measurements):
+        return []
+    return result.measurements
+
+
+def gpu_table(results: list[Result], width: int) -> Table:
+    gpus = sorted({result.gpu or 0 for result in results})
+    statuses = {(result.name, result.gpu or 0): result.status for result in results}
+    # Where the columns would not fit, a check's name gets a line of its own, so that no figure is cut short.
+    narrow = width < _LABELS_WIDTH + _GPU_WIDTH * len(gpus)
+    table = _empty_table(gpus, narrow)
+    for check, rows in _rows_by_check(results).items():
+        if narrow:
+            table.add_row(printable(_short_name(check)))
+        for number, (label, by_gpu) in enumerate(rows.items()):
+            worst = {gpu: _worst(measurements) for gpu, measurements in by_gpu.items()}
+            cells = [_cell(worst[gpu], statuses[check, gpu]) if gpu in worst else Text("-") for gpu in gpus]
+            names = [f" {label}"] if narrow else ["" if number else check, label]
+            shown = list(worst.values())
+            table.add_row(*map(printable, names), *cells, _expected(shown), printable(_unit(shown[0])))
+    return table
+
+
+def figures_in_a_line(result: Result) -> str:
+    by_label: dict[str, list[Measurement]] = defaultdict(list)
+    for measurement in shown_figures(result):
+        by_label[_label(measurement)].append(measurement)
+    listed = list(by_label.items())[:_MAX_FIGURES_IN_A_LINE]
+    return ", ".join(f"{label} {_span(measurements)}" for label, measurements in listed)
+
+
+def _empty_table(gpus: list[int], narrow: bool) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1, 0, 0) if narrow else (0, 1))
+    if narrow:
+        table.add_column("GPU")
+    else:
+        table.add_column("check")
+        table.add_column("metric")
+    for gpu in gpus:
+        table.add_column(str(gpu) if narrow else f"GPU {gpu}", justify="right", no_wrap=True)
+    table.add_column("expected", justify="right", no_wrap=True)
+    table.add_column("")
+    return table
+
+
+def _rows_by_check(results: list[Result]) -> dict[str, dict[str, dict[int, list[Measurement]]]]:
+    """By check, label and GPU."""
+    rows: dict[str, dict[str, dict[int, list[Measurement]]]] = defaultdict(dict)
+    for result in results:
+        for measurement in shown_figures(result):
+            by_gpu = rows[result.name].setdefault(_label(measurement), {})
+            by_gpu.setdefault(result.gpu or 0, []).append(measurement)
+    return rows
+
+
+def _short_name(check: str) -> str:
+    name = check.partition(".")[2] or check
+    return name if len(name) <= _NARROW_NAME_WIDTH else name.rpartition("-")[2]
+
+
+def _label(measurement: Measurement) -> str:
+    """Units of an SM or ports share a row, which shows the worst. Each model or shape has its own."""
+    if measurement.part and measurement.area in ("workload", "kernels", "other"):
+        return f"{measurement.metric} {measurement.part}"
+    return measurement.metric
+
+
+def _unit(measurement: Measurement) -> str:
+    return "" if measurement.unit == "share" else measurement.unit
+
+
+def _worst(measurements: list[Measurement]) -> Measurement:
+    """A wrong one, or one that the judge found short, or else the slowest."""
+
+    def merit(measurement: Measurement) -> tuple[bool, bool, float]:
+        speed = measurement.value if measurement.better == "higher" else -measurement.value
+        return measurement.verified, not measurement.falls_short, speed
+
+    return min(measurements, key=merit)
+
+
+def _cell(measurement: Measurement, status: Status) -> Text:
+    if not measurement.verified:
+        return Text("WRONG", "bold red")
+    text = figure(measurement.value, measurement.unit)
+    if measurement.falls_short and status != "passed":
+        return Text(f"!{text}", "bold red" if status == "failed" else "yellow")
+    return Text(text)
+
+
+def _expected(measurements: list[Measurement]) -> str:
+    known = [measurement for measurement in measurements if measurement.expected is not None]
+    if not known:
+        return ""
+    first = known[0]
+    is_whole = first.role == "share" and first.expected == 1
+    at_least = ">=" if first.expected_from == "floor" and not is_whole else ""
+    return at_least + figure(statistics.median(measurement.expected or 0 for measurement in known), first.unit)
+
+
+def _span(measurements: list[Measurement]) -> str:
+    """From the least value to the greatest, with the unit and what was expected."""
+    if not all(measurement.verified for measurement in measurements):
+        return "WRONG"
+    first = measurements[0]
+    values = sorted(measurement.value for measurement in measurements)
+    ends = dict.fromkeys([figure(values[0], first.unit), figure(values[-1], first.unit)])
+    text = f"{' to '.join(ends)} {_unit(first)}".rstrip()
+    expected = _expected(measurements)
+    return f"{text} (expected {expected})" if expected else text
