@@ -72,6 +72,16 @@ def measurement(check, metric, value, **labels):
     return Measurement(metric=metric, value=value, verified=True, **fields, **labels)
 
 
+def add_check(run, name, value, unit="GB/s", better="higher", **declared):
+    """A further check with one figure on each GPU. `value` takes the GPU's index."""
+    for gpu in run.inventory.gpus:
+        figure = Measurement(metric="rate", value=value(gpu.index), unit=unit, better=better, verified=True, **declared)
+        run.checks.append(
+            Result(name=name, target=f"gpu:{gpu.index}", gpu=gpu.index, status="passed", measurements=[figure])
+        )
+    return run
+
+
 def set_peer_copies(run, rate):
     numbers = [gpu.index for gpu in run.inventory.gpus]
     copies = [
