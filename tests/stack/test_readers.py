@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.answer import answer
-from nodeproof.stack.builds import resolve
 from nodeproof.stack.read.detect import read_stack
+from nodeproof.stack.resolve.builds import resolve
 
 FORMS = sorted((FIXTURES / "forms").iterdir())
 CASES = sorted((FIXTURES / "cases").iterdir())

@@ -1,14 +1,17 @@
 """Verdicts from the general rules. The outcomes are model-labelled from the vendors' documentation."""
 
 import json
+import re
 
 import pytest
 from helpers.stacks import FIXTURES, INDEX, judge_file, judge_text, machine, outcome, stack_of
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.answer import supported
-from nodeproof.stack.container import MalformedRequirement, satisfies
-from nodeproof.stack.fixes import FixStep, assess
+from nodeproof.stack.fix.steps import ChangeBaseImage, Rebuild, RunCommand
+from nodeproof.stack.machines import parse_gpu
+from nodeproof.stack.rules.assess import assess
+from nodeproof.stack.rules.requirement import MalformedRequirement, satisfies
 from nodeproof.stack.targets import parse_targets
 
 OLD, NO_CODE, CPU, MISMATCH = "driver-too-old", "no-kernel-image", "cpu-only-build", "package-mismatch"
@@ -217,9 +220,12 @@ def test_a_failure_has_a_fix_that_runs(text, where, expected):
     for line in found.fix.splitlines():
         if "driver" in line.split():
             there = machine(f"{Dotted.find(line)} {there.gpu}")
+        elif line.startswith("FROM "):
+            stack = ChangeBaseImage(line.removeprefix("FROM ")).apply(stack)
+        elif "-gencode" in line:
+            stack = Rebuild(Dotted.find(line), parse_gpu(re.search(r"code=(sm_\d+)", line)[1])).apply(stack)
         else:
-            kind = {"FROM": "base image", "Rebuild": "rebuild"}.get(line.split()[0], "command")
-            stack = FixStep(line, kind).apply(stack)
+            stack = RunCommand(line).apply(stack)
     assert assess(stack, there)[1].verdict == "runs", found.fix
 
 

@@ -8,6 +8,8 @@ from typing import Literal
 from nodeproof.catalog.dotted import Dotted, load_table
 
 Segment = Literal["data-centre", "server-rtx", "workstation", "geforce", "titan", "jetson"]
+# From this major version of CUDA on, a runtime loads on any driver of the same major version.
+MINOR_COMPATIBILITY_SINCE = 11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,10 @@ class Architecture:
     last_driver: int | None = None
     jetson: bool = False
     source: str
+
+    def is_driven_by(self, driver: Dotted) -> bool:
+        branch = driver[0]
+        return self.first_driver <= branch and (self.last_driver is None or branch <= self.last_driver)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +82,12 @@ def find_toolkit(cuda: Dotted) -> Toolkit | None:
 
 def driver_floor(cuda: Dotted) -> Dotted | None:
     """The oldest driver that loads this toolkit's runtime. A minor newer than the table shares its major's floor."""
+    if toolkit := find_toolkit(cuda):
+        return toolkit.floor
     same_major = [toolkit for toolkit in cuda_tables().toolkits if toolkit.cuda[0] == cuda[0]]
-    toolkit = find_toolkit(cuda) or (same_major[-1] if same_major and cuda[0] >= 11 else None)
-    return toolkit.floor if toolkit else None
+    if same_major and cuda[0] >= MINOR_COMPATIBILITY_SINCE:
+        return same_major[-1].floor
+    return None
 
 
 @cache

@@ -28,6 +28,10 @@ class TorchRelease:
     python: tuple[Dotted, Dotted]
     source: str
 
+    def versions_of(self, companion: str) -> tuple[Dotted, ...]:
+        """The releases of torchvision or torchaudio that go with this one, oldest first."""
+        return self.vision if companion == "torchvision" else self.audio
+
 
 @dataclass(frozen=True, kw_only=True)
 class TorchBuilds(Span):
@@ -96,6 +100,16 @@ def framework_tables() -> FrameworkTables:
 @cache
 def families_by_package() -> dict[str, Family]:
     return {build.package: family for family in framework_tables().families for build in family.builds}
+
+
+def find_family(name: str) -> Family | None:
+    return next((family for family in framework_tables().families if family.name == name), None)
+
+
+@cache
+def packages_that_pin_torch() -> frozenset[str]:
+    """Those of which each release needs one release of torch, apart from torchvision and torchaudio."""
+    return frozenset(pin.package for pin in torch_tables().pins)
 
 
 @cache

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from nodeproof.catalog.cuda import cuda_tables
+from nodeproof.catalog.cuda import Architecture, Segment, cuda_tables
 from nodeproof.catalog.dotted import Dotted
-from nodeproof.stack.builds import resolve
-from nodeproof.stack.fixes import assess, find_fixes, notable_drivers
-from nodeproof.stack.machines import Card, Machine
-from nodeproof.stack.model import Cause, Origin, Stack, StackVerdict
-from nodeproof.stack.rules import judge
+from nodeproof.stack.fix.search import find_fixes
+from nodeproof.stack.machines import Card, Machine, notable_drivers
+from nodeproof.stack.model import Build, Cause, Image, Incompatibility, Origin, Reasoning, Stack, StackVerdict
+from nodeproof.stack.resolve.builds import resolve
+from nodeproof.stack.rules.assess import assess, assess_builds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,51 +38,66 @@ class Support:
 
 
 def answer(stack: Stack, machine: Machine, nodes: list[str] | None = None) -> Answer:
-    builds, found = assess(stack, machine)
-    problems = sorted(found.problems, key=lambda problem: (not problem.certain, get_args(Cause).index(problem.cause)))
-    labels = ", ".join(build.label for build in builds)
-    fixes = find_fixes(stack, machine) if problems else []
+    builds, reasoning = assess(stack, machine)
     if machine.driver and len(machine.driver) == 1:
-        found.assumptions.append(f"Driver {machine.driver} stands for the last release of that branch.")
+        reasoning.assumptions.append(f"Driver {machine.driver} stands for the last release of that branch.")
+    if reasoning.problems:
+        main, *others = sorted(reasoning.problems, key=_first_met)
+        fixes = find_fixes(stack, machine)
+    else:
+        labels = ", ".join(build.label for build in builds)
+        main = Incompatibility("none", f"{machine} runs {labels}.")
+        others = []
+        fixes = []
+    reasons = [problem.message for problem in others] + reasoning.reasons
     return Answer(
-        verdict=found.verdict,
-        cause=problems[0].cause if problems else "none",
-        message=problems[0].message if problems else f"{machine} runs {labels}.",
+        verdict=reasoning.verdict,
+        cause=main.cause,
+        message=main.message,
         fix=fixes[0] if fixes else "",
         other_fixes=fixes[1:],
-        origin=problems[0].origin if problems else None,
-        reasons=list(dict.fromkeys([*(problem.message for problem in problems[1:]), *found.reasons])),
-        assumptions=list(dict.fromkeys(found.assumptions)),
+        origin=main.origin,
+        reasons=list(dict.fromkeys(reasons)),
+        assumptions=list(dict.fromkeys(reasoning.assumptions)),
         driver=str(machine.driver) if machine.driver else None,
         gpu=str(machine.gpu) if machine.gpu else None,
         nodes=nodes or [],
     )
 
 
+def _first_met(problem: Incompatibility) -> tuple[bool, int]:
+    """Failures come before doubts, each in the order in which a job would meet them."""
+    return not problem.certain, get_args(Cause).index(problem.cause)
+
+
 def supported(stack: Stack) -> list[Support]:
     builds, resolved = resolve(stack)
-    supports: list[Support] = []
     if resolved.problems:
-        return supports
-    for row in cuda_tables().architectures:
-        card = Card(row.examples, row.capability, "data-centre")
-        drivers = [d for d in notable_drivers() if row.first_driver <= d[0] <= (row.last_driver or d[0])]
-        runs = {d: judge(builds, stack.image, Machine(d, card), resolved).verdict == "runs" for d in drivers}
+        return []
+    supports = (_support(architecture, builds, stack.image, resolved) for architecture in cuda_tables().architectures)
+    return list(filter(None, supports))
+
+
+def _support(
+    architecture: Architecture, builds: list[Build], image: Image | None, resolved: Reasoning
+) -> Support | None:
+    def runs(driver: Dotted, segment: Segment) -> bool:
+        card = Card(architecture.examples, architecture.capability, segment)
+        return assess_builds(builds, image, Machine(driver, card), resolved).verdict == "runs"
+
+    drivers = [driver for driver in notable_drivers() if architecture.is_driven_by(driver)]
+    oldest = None
+    for driver in reversed(drivers):
         # A GeForce card has no forward compatibility, so it shows the oldest driver that needs none.
-        plain = Card(row.examples, row.capability, "geforce")
-        oldest: Dotted | None = None
-        for driver in reversed(drivers):
-            if not runs[driver] or judge(builds, stack.image, Machine(driver, plain), resolved).verdict != "runs":
-                break
-            oldest = driver
-        if oldest:
-            older = sorted({driver[0] for driver in drivers if runs[driver] and driver[0] < oldest[0]})
-            supports.append(
-                Support(
-                    capability=str(row.capability),
-                    examples=row.examples,
-                    oldest_driver=str(oldest),
-                    forward_branches=older,
-                )
-            )
-    return supports
+        if not (runs(driver, "data-centre") and runs(driver, "geforce")):
+            break
+        oldest = driver
+    if oldest is None:
+        return None
+    forward_branches = {driver[0] for driver in drivers if driver[0] < oldest[0] and runs(driver, "data-centre")}
+    return Support(
+        capability=str(architecture.capability),
+        examples=architecture.examples,
+        oldest_driver=str(oldest),
+        forward_branches=sorted(forward_branches),
+    )

@@ -1,7 +1,8 @@
-"""The torch that this Python has, and the one that it should install."""
+"""The torch that this Python has, and the one that it should install.
 
-import contextlib
-import subprocess
+scripts/setup runs this before the other dependencies are there, so it may import only msgspec and packaging.
+"""
+
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,13 +10,15 @@ from pathlib import Path
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.stack.fixes import assess, torch_choices, torch_pins
+from nodeproof.stack.fix.pytorch import torch_choices, torch_pins
 from nodeproof.stack.machines import Machine, parse_driver, parse_gpu
 from nodeproof.stack.model import Origin, Package, Stack
-from nodeproof.stack.pytorch import COMPANIONS, fits_python
 from nodeproof.stack.read.installed import read_installed
 from nodeproof.stack.read.pip import installed_package
+from nodeproof.stack.resolve.torch_release import COMPANIONS, fits_python
+from nodeproof.stack.rules.assess import assess
 from nodeproof.stack.versions import as_version
+from nodeproof.support.programs import run_program
 
 OLDEST_TORCH = (2, 6)  # as in pyproject.toml
 _PYTHON = Dotted.of(*sys.version_info[:2])
@@ -35,7 +38,8 @@ def local_torch(version: str, *, scan: bool) -> Stack:
     if spec and spec.origin:
         read_installed([Path(spec.origin).parents[1]], Path(sys.prefix), stack, scan=scan)
     torch = stack.packages.get("torch")
-    if named and named.version and not (torch and torch.version and named.admits(torch.version)):
+    is_installed = named and torch and torch.version and named.admits(torch.version)
+    if named and not is_installed:
         return Stack(form=stack.form, python=_PYTHON, packages={"torch": named})
     # The companions stay, without versions, so that a fix moves them along but they cannot cause a finding.
     kept = {name: replace(stack.packages[name], version=None) for name in COMPANIONS if name in stack.packages}
@@ -47,7 +51,7 @@ def torch_to_install(machines: list[Machine], python: Dotted = _PYTHON) -> list[
     """pip's arguments for the newest torch that runs on them all. Empty if plain pip finds it, or if none does."""
 
     def runs(torch: Package) -> bool:
-        stack = Stack(form="", python=python, packages={"torch": torch})
+        stack = Stack(python=python, packages={"torch": torch})
         return all(assess(stack, machine)[1].verdict == "runs" for machine in machines)
 
     plain = Package(name="torch", origin=Origin(""))
@@ -64,15 +68,17 @@ def _ask_nvidia_smi() -> list[str]:
     """Lines of "driver, compute capability". Drivers before R510 do not report that, and give the GPU's name."""
     for field in ("compute_cap", "name"):
         command = ["nvidia-smi", f"--query-gpu=driver_version,{field}", "--format=csv,noheader"]
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
+        result = run_program(command, timeout=20)
+        if result.status == 0:
+            return result.stdout.splitlines()
     return []
 
 
 def main() -> None:
     """For scripts/setup and a node's installer, before nodeproof's other dependencies are there: pip's arguments."""
     machines = []
-    for driver, _, gpu in (line.partition(",") for line in _ask_nvidia_smi()):
+    for line in _ask_nvidia_smi():
+        driver, _, gpu = line.partition(",")
         try:
             machines.append(Machine(parse_driver(driver), parse_gpu(gpu), real=True))
         except InputError:

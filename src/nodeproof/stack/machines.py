@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from nodeproof.catalog.cuda import Segment, cuda_tables, driver_level, find_gpu_name
+from nodeproof.catalog.cuda import Architecture, Segment, cuda_tables, driver_level, find_architecture, find_gpu_name
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.records.inventory import Inventory
+from nodeproof.records.inventory import Gpu, Inventory
 
 _OLDEST_BRANCH = 200
 
@@ -20,6 +20,11 @@ class Card:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def number(self) -> str:
+        """Its compute capability as nvcc spells it, such as 90."""
+        return f"{self.capability[0]}{self.capability[1]}"
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -31,15 +36,27 @@ class Machine:
     @property
     def level(self) -> Dotted | None:
         """The newest CUDA that the driver supports in full."""
-        return self.reported_level or (driver_level(self.driver) if self.driver else None)
+        if self.reported_level:
+            return self.reported_level
+        return driver_level(self.driver) if self.driver else None
+
+    @property
+    def segment(self) -> Segment | None:
+        return self.gpu.segment if self.gpu else None
+
+    @property
+    def architecture(self) -> Architecture | None:
+        return find_architecture(self.gpu.capability) if self.gpu else None
 
     def reaches(self, floor: Dotted) -> bool:
         """A bare branch, such as 450, stands for its last release."""
-        return self.driver is not None and self.driver >= floor[: max(len(self.driver), 1)]
+        return self.driver is not None and self.driver >= floor[: len(self.driver)]
 
     def __str__(self) -> str:
         parts = [str(self.gpu)] if self.gpu else []
-        return " with ".join([*parts, f"driver {self.driver}"] if self.driver else parts) or "any machine"
+        if self.driver:
+            parts.append(f"driver {self.driver}")
+        return " with ".join(parts) or "any machine"
 
 
 def parse_driver(text: str) -> Dotted:
@@ -70,9 +87,19 @@ def machines_of(inventory: Inventory) -> list[Machine]:
     """One for each kind of GPU that a node's jobs can see. The list is empty if none could be described."""
     driver = Dotted.find(inventory.driver or "")
     level = Dotted.find(inventory.driver_cuda or "")
-    cards = []
-    for gpu in (gpu for gpu in inventory.gpus if gpu.visible):
-        known = find_gpu_name(gpu.name)
-        if capability := Dotted.find(gpu.capability or "") or (known.capability if known else None):
-            cards.append(Card(gpu.name, capability.short, known.segment if known else None))
+    cards = [card for gpu in inventory.gpus if gpu.visible and (card := _card_of(gpu))]
     return [Machine(driver, card, level and level.short, real=True) for card in dict.fromkeys(cards)]
+
+
+def _card_of(gpu: Gpu) -> Card | None:
+    known = find_gpu_name(gpu.name)
+    if capability := Dotted.find(gpu.capability or ""):
+        return Card(gpu.name, capability.short, known.segment if known else None)
+    return Card(gpu.name, known.capability.short, known.segment) if known else None
+
+
+def notable_drivers() -> list[Dotted]:
+    """Every driver at which a verdict can change, oldest first."""
+    toolkits = [toolkit for toolkit in cuda_tables().toolkits if toolkit.released]
+    floors = {toolkit.floor for toolkit in toolkits if len(toolkit.floor) > 1}
+    return sorted(floors | {toolkit.native for toolkit in toolkits})

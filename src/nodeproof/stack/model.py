@@ -53,6 +53,15 @@ class Package:
         """The local version, such as "cu121"."""
         return (self.version.local or "") if self.version else ""
 
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        """Every index and page of links that is named for it."""
+        return tuple(filter(None, (self.index, *self.extra_indexes)))
+
     def admits(self, version: Version) -> bool:
         if self.version is None:
             return self.allowed.contains(version, prereleases=True)
@@ -100,7 +109,9 @@ class Incompatibility:
 
 @dataclass(kw_only=True)
 class Stack:
-    form: str
+    """The software that an input describes."""
+
+    form: str = ""  # what the input was taken for, in words
     packages: dict[str, Package] = field(default_factory=dict)
     image: Image | None = None
     code: list[GpuCode] = field(default_factory=list)
@@ -110,25 +121,45 @@ class Stack:
     unread: tuple[tuple[str, Origin], ...] = ()  # files that it installs from, and that are not at hand
 
     def copy(self) -> "Stack":
-        lists = {"code": list(self.code), "assumptions": list(self.assumptions), "problems": list(self.problems)}
-        return replace(self, packages=dict(self.packages), **lists)  # type: ignore[arg-type]
+        return replace(
+            self,
+            packages=dict(self.packages),
+            code=list(self.code),
+            assumptions=list(self.assumptions),
+            problems=list(self.problems),
+        )
+
+    def doubt(self, message: str, origin: Origin) -> None:
+        """Note something that the input leaves open, which makes the verdict unknown."""
+        self.problems.append(Incompatibility("other", message, origin, certain=False))
 
     def require(self, package: Package) -> None:
         """Add a demand to those that one resolver sees together."""
         earlier = self.packages.get(package.name)
-        if earlier is not None and earlier.conda == package.conda:
-            main = earlier if package.version is None or (earlier.tag and not package.tag) else package
-            package = replace(main, allowed=earlier.allowed & package.allowed, extras=earlier.extras | package.extras)
-        elif earlier is not None and earlier.version and package.admits(earlier.version):
-            return  # pip finds it already there
-        self.packages[package.name] = package
+        if earlier is None:
+            self.packages[package.name] = package
+        elif earlier.conda == package.conda:
+            self.packages[package.name] = _merged(earlier, package)
+        elif earlier.version is None or not package.admits(earlier.version):  # else pip finds it already there
+            self.packages[package.name] = package
+
+    def has_code_of(self, package: str) -> bool:
+        """Whether that package's own binaries were read."""
+        return any(code.package == package for code in self.code)
+
+
+def _merged(earlier: Package, later: Package) -> Package:
+    """Two demands on one package. The later one counts, unless it says less about the build."""
+    says_less = later.version is None or (earlier.tag and not later.tag)
+    main = earlier if says_less else later
+    return replace(main, allowed=earlier.allowed & later.allowed, extras=earlier.extras | later.extras)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Build:
     """One piece of GPU software, as far as the input and the tables tell."""
 
-    family: str
+    family: str  # torch, numba, a family of frameworks.toml, "code" for a binary, or "toolkit" for CUDA by itself
     label: str
     origin: Origin
     version: Version | None = None
@@ -138,7 +169,7 @@ class Build:
     cuda: Dotted | None = None
     containers: Containers | None = None  # None: whatever its toolkit compiles for
     libraries: dict[str, Containers] = field(default_factory=dict)
-    measured: bool = False
+    measured: bool = False  # its targets were read from its binaries
     ptx_suffices: bool = True  # False for PyTorch, which does not work from PTX on a newer generation
     emits_ptx: bool = False  # it compiles at run time and hands PTX to the driver
     least_capability: Dotted | None = None
@@ -148,21 +179,25 @@ class Build:
 
 
 @dataclass(kw_only=True)
-class Findings:
-    """What a step of the reasoning adds to the answer."""
+class Reasoning:
+    """What has been concluded so far. Each step adds to it."""
 
     problems: list[Incompatibility] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
 
     def fail(self, cause: Cause, message: str, origin: Origin | None = None, family: str = "") -> None:
-        self.problems.append(Incompatibility(cause, message, origin, True, family))
+        self.problems.append(Incompatibility(cause, message, origin, certain=True, family=family))
 
     def doubt(self, cause: Cause, message: str, origin: Origin | None = None, family: str = "") -> None:
-        self.problems.append(Incompatibility(cause, message, origin, False, family))
+        self.problems.append(Incompatibility(cause, message, origin, certain=False, family=family))
 
-    def copy(self) -> "Findings":
-        return Findings(problems=list(self.problems), reasons=list(self.reasons), assumptions=list(self.assumptions))
+    def blame(self, build: Build, cause: Cause, message: str, *, certain: bool = True) -> None:
+        """Note a problem that a change of this build could mend."""
+        self.problems.append(Incompatibility(cause, message, build.origin, certain=certain, family=build.family))
+
+    def copy(self) -> "Reasoning":
+        return Reasoning(problems=list(self.problems), reasons=list(self.reasons), assumptions=list(self.assumptions))
 
     @property
     def verdict(self) -> StackVerdict:

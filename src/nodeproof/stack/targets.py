@@ -28,12 +28,14 @@ class Target:
 
     def fits(self, gpu: Dotted, cuda: Dotted | None = None) -> bool:
         """Whether a GPU of this capability can take the code. PTX also needs a driver that knows its version."""
-        own = (11, 0) if self.number == 101 else divmod(self.number, 10)  # CUDA 13 renamed 10.1
-        if own == gpu or self.suffix == "a":
-            return own == gpu
+        built_for = (11, 0) if self.number == 101 else divmod(self.number, 10)  # CUDA 13 renamed 10.1
+        if built_for == gpu:
+            return True
+        if self.suffix == "a" or built_for > gpu:
+            return False
         if self.ptx and not self.suffix:
-            return own < gpu
-        if own[0] != gpu[0] or own > gpu or _is_jetson(self.capability):
+            return True
+        if built_for[0] != gpu[0] or _is_jetson(self.capability):
             return False
         return not _is_jetson(gpu) or (cuda is not None and cuda >= _JETSON_UNIFIED)
 
@@ -46,13 +48,14 @@ def _is_jetson(capability: Dotted) -> bool:
 def parse_targets(text: str, cuda: Dotted | None) -> frozenset[Target]:
     """Read "7.5 8.0;9.0a+PTX" (PyTorch's spelling) or "sm_80,compute_90@8.3". PTX with no @version is `cuda`'s."""
     toolkit = find_toolkit(cuda) if cuda else None
+    default_isa = toolkit.ptx if toolkit else None
     targets = set()
-    for kind, digits, suffix, plus, isa in _SPELLED.findall(text.lower()):
+    for kind, digits, suffix, plus_ptx, isa in _SPELLED.findall(text.lower()):
         number = int(digits.replace(".", ""))
         if kind != "compute_":
-            targets.add(Target(False, number, suffix))
-        if kind == "compute_" or plus:
-            targets.add(Target(True, number, suffix, Dotted(isa) if isa else toolkit.ptx if toolkit else None))
+            targets.add(Target(ptx=False, number=number, suffix=suffix))
+        if kind == "compute_" or plus_ptx:
+            targets.add(Target(ptx=True, number=number, suffix=suffix, isa=Dotted(isa) if isa else default_isa))
     return frozenset(targets)
 
 

@@ -27,8 +27,11 @@ def cuda_in(text: str) -> Dotted | None:
     match = re.search(r"(?<![a-z])cu(?:da)?[-_]?([0-9]{1,2}\.[0-9]{1,2}|1[0-9]{1,2}|[89][0-9])", text)
     if match is None:
         return None
-    digits, major = match[1], 2 if match[1].startswith("1") else 1
-    return Dotted(digits if "." in digits else f"{digits[:major]}.{digits[major:] or 0}")
+    digits = match[1]
+    if "." in digits:
+        return Dotted(digits)
+    major_digits = 2 if digits.startswith("1") else 1
+    return Dotted(f"{digits[:major_digits]}.{digits[major_digits:] or 0}")
 
 
 def tag_of(cuda: Dotted) -> str:
@@ -55,3 +58,18 @@ def release_of(package: Package | None) -> Dotted | None:
     """The version of a library, as far as it is given."""
     version = pick(package) if package else None
     return Dotted.of(*version.release) if version else None
+
+
+def newest_first(release: tuple[int, ...]) -> tuple[int, ...]:
+    """A key for sorting."""
+    return tuple(-part for part in release)
+
+
+def nearest_first(release: tuple[int, ...], current: Version | None) -> tuple[int, ...]:
+    """A key that sorts by nearness to the current release, a newer before an older. With none, the newest is first."""
+    if current is None:
+        return newest_first(release)
+    differs = release != (*current.release, 0, 0)[: len(release)]
+    major, minor = (*release, 0)[:2]
+    distance = abs((major - current.major) * 100 + minor - current.minor)
+    return (differs, distance, *newest_first(release))

@@ -9,10 +9,10 @@ from dataclasses import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from nodeproof.catalog.dotted import Dotted
-from nodeproof.stack.builds import matters
 from nodeproof.stack.model import Origin, Package, Stack
 from nodeproof.stack.read.pip import InstallRequest, installed_package
 from nodeproof.stack.read.source import Line, strip_comment
+from nodeproof.stack.resolve.builds import matters
 from nodeproof.stack.versions import parse_version
 
 _SPEC = re.compile(r"(?:(\S+)::)?([a-z0-9_][\w.-]*+)\s*((?:[<>=!~]*+\s*+[\d*][\w.*+]*+[,|]?)*)(?:[=\s]+(\S+))?")

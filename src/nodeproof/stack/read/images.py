@@ -8,8 +8,8 @@ from packaging.version import Version
 from nodeproof.catalog.cuda import find_ngc
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import families_by_package, torch_variants
-from nodeproof.stack.container import published_requirement
 from nodeproof.stack.model import Image, Incompatibility, Origin, Package, Stack
+from nodeproof.stack.rules.requirement import published_requirement
 from nodeproof.stack.versions import cuda_in, parse_version
 
 REFERENCE = re.compile(r"(?:([a-z0-9][\w.:-]*(?:/[\w.-]+)*)/)?([a-z0-9][\w.-]*)(?::([\w][\w.-]*))?(@sha256:\w+)?")

@@ -11,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from nodeproof.catalog.dotted import Dotted
-from nodeproof.stack.builds import matters
 from nodeproof.stack.model import Incompatibility, Origin, Package, Stack
 from nodeproof.stack.read.source import Line, join_continued, load_lines, strip_comment
+from nodeproof.stack.resolve.builds import matters
 from nodeproof.stack.versions import parse_version
 
 MAX_INCLUDES = 100

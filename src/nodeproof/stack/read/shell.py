@@ -12,11 +12,11 @@ from packaging.utils import canonicalize_name
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import torch_release
 from nodeproof.stack.model import GpuCode, Image, Package, Stack
-from nodeproof.stack.pytorch import accepts
 from nodeproof.stack.read.conda import add_spec, read_environment
 from nodeproof.stack.read.pip import InstallRequest
 from nodeproof.stack.read.source import Line, load_lines
-from nodeproof.stack.supplies import PIP_LIBRARY, toolkits
+from nodeproof.stack.resolve.supplies import PIP_LIBRARY, toolkits
+from nodeproof.stack.resolve.torch_release import accepts
 from nodeproof.stack.targets import parse_targets
 
 MAX_COMMAND = 100_000

@@ -1,0 +1,121 @@
+"""Try the proposals in turn, and keep the first that makes the stack run."""
+
+from collections.abc import Iterator
+
+from nodeproof.catalog.dotted import Dotted
+from nodeproof.catalog.frameworks import find_family
+from nodeproof.stack.fix.packages import library_commands, package_commands
+from nodeproof.stack.fix.pytorch import torch_commands
+from nodeproof.stack.fix.steps import FixStep, RunCommand
+from nodeproof.stack.fix.toolkits import base_images, conda_toolkit_commands, rebuilds
+from nodeproof.stack.machines import Machine, notable_drivers
+from nodeproof.stack.model import Build, Incompatibility, Reasoning, Stack
+from nodeproof.stack.resolve.builds import resolve
+from nodeproof.stack.resolve.torch_build import has_ngc_torch
+from nodeproof.stack.rules.assess import assess, assess_builds
+from nodeproof.stack.rules.driver import driver_problem
+
+_MAX_STEPS = 3
+
+
+def find_fixes(stack: Stack, machine: Machine) -> list[str]:
+    """A change of software if there is one, then a change of driver if there is one."""
+    _, reasoning = assess(stack, machine)
+    if not _mendable(reasoning):
+        return []
+    fixes = []
+    if driver_problem(machine) is None:  # no software mends a driver that cannot drive the GPU
+        first_messages = {problem.message for problem in reasoning.problems}
+        if steps := _search(stack, machine, first_messages, _MAX_STEPS):
+            steps.sort(key=lambda step: isinstance(step, RunCommand))  # FROM comes before any command
+            fixes.append("\n".join(step.text for step in steps))
+    if machine.driver and (driver := _driver_that_runs(stack, machine, machine.driver)):
+        is_older = driver < machine.driver
+        fixes.append(f"Install driver {driver}." if is_older else f"Upgrade the driver to {driver} or later.")
+    return fixes
+
+
+def _is_mendable(problem: Incompatibility) -> bool:
+    """Some doubts are no reason to change anything, such as a release that is newer than the tables."""
+    return problem.certain or bool(problem.family)
+
+
+def _mendable(reasoning: Reasoning) -> list[Incompatibility]:
+    return list(filter(_is_mendable, reasoning.problems))
+
+
+def _families(items: list[Build] | list[Incompatibility]) -> set[str]:
+    return {item.family for item in items}
+
+
+def _search(stack: Stack, machine: Machine, first_messages: set[str], steps_left: int) -> list[FixStep]:
+    """One step that mends everything, or else the first that mends some family, with what has to follow it."""
+    builds, reasoning = assess(stack, machine)
+    problems = _mendable(reasoning)
+    meant_for_gpu = _families(builds) - {"code", "toolkit"}
+    meant_for_gpu |= {problem.family for problem in problems if problem.cause == "cpu-only-build"}
+    partial_step = None
+    for step in _proposals(stack, builds, problems, machine):
+        new_builds, after = assess(step.apply(stack), machine)
+        remaining = _mendable(after)
+        # What was on the GPU stays there, and what was wrongly on the CPU gets there or is still to be mended.
+        dropped = meant_for_gpu - _families(new_builds) - _families(remaining)
+        if dropped or _raises_new_doubt(after, first_messages):
+            continue
+        if not remaining:
+            return [step]
+        if partial_step is None and _families(remaining) < _families(problems):
+            partial_step = step
+    if partial_step is None or steps_left == 1:
+        return []
+    rest = _search(partial_step.apply(stack), machine, first_messages, steps_left - 1)
+    return [partial_step, *rest] if rest else []
+
+
+def _raises_new_doubt(after: Reasoning, first_messages: set[str]) -> bool:
+    return any(not _is_mendable(problem) and problem.message not in first_messages for problem in after.problems)
+
+
+def _proposals(
+    stack: Stack, builds: list[Build], problems: list[Incompatibility], machine: Machine
+) -> Iterator[FixStep]:
+    families = list(dict.fromkeys(problem.family for problem in problems))
+    first_builds = {build.family: build for build in reversed(builds)}
+    if "image" in families or has_ngc_torch(stack):
+        yield from base_images(stack, machine)
+    for family in families:
+        yield from _proposals_for(family, first_builds.get(family), stack, machine)
+    # Another package's trouble may come from the libraries that torch or the image brings.
+    has_mismatch = any(problem.cause == "package-mismatch" for problem in problems)
+    if has_mismatch and "torch" in stack.packages and "torch" not in families:
+        yield from torch_commands(stack, first_builds.get("torch"), machine)
+    if "image" not in families:
+        yield from base_images(stack, machine)
+
+
+def _proposals_for(family: str, build: Build | None, stack: Stack, machine: Machine) -> Iterator[FixStep]:
+    if build:
+        yield from library_commands(stack, build)
+    if family == "torch" and not has_ngc_torch(stack):
+        yield from torch_commands(stack, build, machine)
+    elif family == "code" and machine.gpu:
+        yield from rebuilds(stack, machine.gpu)
+    elif family in ("numba", "toolkit"):
+        yield from conda_toolkit_commands(stack)
+    elif listed := find_family(family):
+        yield from package_commands(stack, listed, build)
+
+
+def _driver_that_runs(stack: Stack, machine: Machine, current: Dotted) -> Dotted | None:
+    """The oldest newer driver from which on the stack runs, or the GPU's last branch if the driver is past that."""
+    builds, resolved = resolve(stack)
+    last_branch = machine.architecture.last_driver if machine.architecture else None
+    drivers = [driver for driver in notable_drivers() if last_branch is None or driver[0] <= last_branch]
+    running = []  # newest first, and with no gap
+    for driver in reversed(drivers):
+        if _mendable(assess_builds(builds, stack.image, Machine(driver, machine.gpu), resolved)):
+            break
+        running.append(driver)
+    if last_branch and current[0] > last_branch:
+        return Dotted.of(last_branch) if running else None
+    return min((driver for driver in running if driver > current), default=None)

@@ -1,0 +1,146 @@
+"""Gather the builds of a stack, and check that they go together.
+
+A package whose releases can be listed needs only rows in catalog/frameworks.toml. One with rules of its own gets a file
+beside this one, like jax.py, a call in `resolve`, and its names in `matters`.
+"""
+
+from dataclasses import replace
+
+from nodeproof.catalog.frameworks import (
+    families_by_package,
+    find_family,
+    framework_tables,
+    packages_that_pin_torch,
+    torch_tables,
+)
+from nodeproof.stack.model import Build, Reasoning, Stack
+from nodeproof.stack.resolve.jax import JAX_PACKAGES, jax_build
+from nodeproof.stack.resolve.libraries import check_libraries
+from nodeproof.stack.resolve.numba import NUMBA_PACKAGES, numba_build
+from nodeproof.stack.resolve.packages import CUDA_IN_NAME, listed_build, unlisted_build
+from nodeproof.stack.resolve.supplies import CONDA_TOOLKITS, PIP_LIBRARY, toolkits
+from nodeproof.stack.resolve.torch_build import TORCH_PACKAGES, torch_build
+
+_KNOWN_NAMES = {*TORCH_PACKAGES, *JAX_PACKAGES, *NUMBA_PACKAGES, *CONDA_TOOLKITS, "cudnn", "cupy"}
+
+
+def matters(name: str) -> bool:
+    """Whether any rule looks at a package of this name. The readers drop all others."""
+    return (
+        name in _KNOWN_NAMES
+        or name in families_by_package()
+        or name in torch_tables().dependants
+        or name in packages_that_pin_torch()
+        or PIP_LIBRARY.fullmatch(name) is not None
+        or CUDA_IN_NAME.match(name) is not None
+    )
+
+
+def resolve(stack: Stack) -> tuple[list[Build], Reasoning]:
+    """The builds that have to run on the GPU, and what is wrong with them on any machine."""
+    reasoning = Reasoning(problems=list(stack.problems), assumptions=list(stack.assumptions))
+    frameworks = [torch_build(stack, reasoning), jax_build(stack, reasoning)]
+    builds = [*filter(None, frameworks), *_package_builds(stack, reasoning)]
+    builds = _with_code(builds, stack)
+    if numba := numba_build(stack, reasoning, beside_framework=any(map(_trains, builds))):
+        builds.append(numba)
+
+    _check_twins(builds, reasoning)
+    check_libraries(stack, builds, reasoning)
+    _check_cpu_builds(builds, reasoning)
+    builds = [build for build in builds if not build.cpu]
+    _note_unread_files(stack, builds, reasoning)
+
+    # Whatever an unread file installs, it runs in an image that has to start.
+    image_can_fail = stack.unread and stack.image and stack.image.cuda
+    if not builds and (not reasoning.problems or image_can_fail):
+        builds = _bare_toolkit(stack, reasoning)
+    return builds, reasoning
+
+
+def _package_builds(stack: Stack, reasoning: Reasoning) -> list[Build]:
+    builds = []
+    for package in stack.packages.values():
+        family = families_by_package().get(package.name)
+        if family is None:
+            if package.name == "cupy" or CUDA_IN_NAME.match(package.name):
+                builds.append(unlisted_build(package, stack, reasoning))
+        elif family.name != "jax":  # jax_build has chosen among its packages
+            builds.append(listed_build(package, family, stack, reasoning))
+    return builds
+
+
+def _with_code(builds: list[Build], stack: Stack) -> list[Build]:
+    """What was read from a binary outranks the tables."""
+    for code in stack.code:
+        package = stack.packages.get(code.package)
+        owner = next((build for build in builds if package and build.origin == package.origin), None)
+        base = owner or Build(family="code", label=code.name, origin=code.origin)
+        with_code = replace(
+            base,
+            containers=code.containers,
+            libraries=code.libraries,
+            measured=code.measured,
+            cpu="",
+            cuda=base.cuda or code.cuda,
+        )
+        builds = [build for build in builds if build is not owner]
+        builds.append(with_code)
+    return builds
+
+
+def _trains(build: Build) -> bool:
+    """Whether it is a training framework, as opposed to a library that helps one."""
+    family = find_family(build.family)
+    return build.family == "torch" or (family is not None and family.trains)
+
+
+def _check_twins(builds: list[Build], reasoning: Reasoning) -> None:
+    """Two packages of one family, such as cupy-cuda11x and cupy-cuda12x, hold the same files."""
+    for family in framework_tables().families:
+        twins = [build for build in builds if build.family == family.name]
+        if len(twins) > 1 and family.twins != "coexist":
+            message = f"{twins[0].label} and {twins[1].label} install over each other; keep one."
+            reasoning.blame(twins[1], "package-mismatch", message, certain=family.twins == "conflict")
+
+
+def _check_cpu_builds(builds: list[Build], reasoning: Reasoning) -> None:
+    """A CPU build is a failure, unless it is plainly a helper to something that does use the GPU."""
+    on_gpu = [build for build in builds if not build.cpu]
+    on_cpu = [build for build in builds if build.cpu]
+    for build in on_cpu:
+        is_helper = bool(on_gpu) and not _trains(build)
+        is_deliberate = build.cpu == "chosen" and any(map(_trains, on_gpu))
+        has_gpu_twin = any(other.family == build.family for other in on_gpu)
+        if is_helper or is_deliberate or has_gpu_twin:
+            reasoning.assumptions.append(f"{build.label} {build.why_cpu}, and is meant to stay on the CPU.")
+        else:
+            reasoning.blame(build, "cpu-only-build", f"{build.label} {build.why_cpu}: it would not use the GPU.")
+
+
+def _note_unread_files(stack: Stack, builds: list[Build], reasoning: Reasoning) -> None:
+    for name, origin in stack.unread:
+        if builds:
+            reasoning.assumptions.append(f"{name}, which is not at hand, adds no GPU software and changes none.")
+        else:
+            message = f"The packages come from {name}, which is not at hand. Put it beside this file."
+            reasoning.doubt("other", message, origin)
+
+
+def _bare_toolkit(stack: Stack, reasoning: Reasoning) -> list[Build]:
+    """With no framework named, the question is whether code built with the stack's toolkit runs."""
+    image = stack.image
+    if supplied := toolkits(stack, "cuda-runtime"):
+        toolkit = supplied[0]
+        build = Build(family="toolkit", label=toolkit.label, origin=toolkit.origin, cuda=toolkit.version.short)
+    elif image and image.cuda:
+        build = Build(family="toolkit", label=f"the image's CUDA {image.cuda}", origin=image.origin, cuda=image.cuda)
+    elif image and not image.known:
+        message = f"The contents of {image.name} are not known. Give its Dockerfile, or `docker inspect` or `pip list`."
+        reasoning.doubt("other", message, image.origin)
+        return []
+    else:
+        reasoning.doubt("other", f"This {stack.form} names no GPU software that nodeproof knows.")
+        return []
+    reasoning.assumptions.append("No framework is named, so only the toolkit is judged, not the code built with it.")
+    return [build]

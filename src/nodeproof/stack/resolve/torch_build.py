@@ -1,0 +1,104 @@
+"""Which build of PyTorch a stack has or would get: its release, its variant and the GPUs that it has code for."""
+
+from collections import Counter
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+
+from nodeproof.catalog.cuda import find_ngc
+from nodeproof.catalog.dotted import Dotted
+from nodeproof.catalog.frameworks import packages_that_pin_torch, torch_release, torch_tables, torch_variants
+from nodeproof.stack.model import Build, Package, Reasoning, Stack
+from nodeproof.stack.resolve.torch_companions import check_companion
+from nodeproof.stack.resolve.torch_release import COMPANIONS, choose_version
+from nodeproof.stack.resolve.torch_variant import WithoutCuda, conda_variant, is_official_conda, wheel_variant
+from nodeproof.stack.targets import parse_targets
+
+TORCH_PACKAGES = ("torch", "cpuonly", "pytorch-mutex", *COMPANIONS)
+_PIP_LIBRARIES_SINCE = (1, 13)  # from here on, its wheels depend on NVIDIA's
+
+
+def torch_build(stack: Stack, reasoning: Reasoning) -> Build | None:
+    torch = stack.packages.get("torch") or _implied_torch(stack, reasoning)
+    if torch is None:
+        return None
+    version = torch.version or choose_version(torch, stack, reasoning)
+    if version is None:
+        return Build(family="torch", label=f"torch{torch.allowed}", origin=torch.origin, pinned=False)
+    pinned = torch.version is not None
+    name = "pytorch" if torch.conda else "torch"
+    label = f"{name} {version}" if pinned else f"{name} {version} (assumed)"
+    build = Build(family="torch", label=label, origin=torch.origin, version=version, pinned=pinned, ptx_suffices=False)
+    if stack.image and stack.image.ngc and has_ngc_torch(stack):
+        return _ngc_build(build, stack.image.ngc, stack.image.cuda, reasoning)
+
+    find_variant = conda_variant if torch.conda else wheel_variant
+    variant = find_variant(torch, version, stack, reasoning)
+    if isinstance(variant, WithoutCuda):
+        chosen = "cpu" in torch.tag + torch.index
+        return replace(build, cpu="chosen" if chosen else "unasked", why_cpu=variant.why)
+    build = _with_variant(build, variant, torch, stack, reasoning)
+    for companion in filter(None, map(stack.packages.get, COMPANIONS)):
+        check_companion(companion, torch, build, reasoning)
+    return build
+
+
+def has_ngc_torch(stack: Stack) -> bool:
+    """Whether its torch is the one that came with an NGC image."""
+    torch = stack.packages.get("torch")
+    return torch is not None and torch.build == "ngc"
+
+
+def _implied_torch(stack: Stack, reasoning: Reasoning) -> Package | None:
+    """The torch that another package pulls in, from the same indexes or channels."""
+    dependants = {*COMPANIONS, *packages_that_pin_torch(), *torch_tables().dependants}
+    for package in stack.packages.values():
+        if package.name in dependants and not package.installed:
+            reasoning.assumptions.append(f"torch is not named; {package.name} installs it.")
+            return replace(package, name="torch", version=None, allowed=SpecifierSet(), extras=frozenset(), build="")
+    return None
+
+
+def _with_variant(build: Build, cuda: Dotted | None, torch: Package, stack: Stack, reasoning: Reasoning) -> Build:
+    assert build.version is not None
+    release = torch_release(build.version.release)
+    has_pip_libraries = not torch.conda and build.version.release >= _PIP_LIBRARIES_SINCE
+    build = replace(build, cuda=cuda)
+    if cuda and release and has_pip_libraries:
+        build = replace(build, cudnn=release.cudnn, brings_libraries=True)
+    if stack.has_code_of("torch"):
+        return build
+    if cuda:
+        return _with_listed_targets(build, cuda, torch, stack, reasoning)
+    unknown = f"The CUDA version of {build.label} is not known."
+    if release:
+        reasoning.blame(build, "other", f"{unknown} Nothing says which build it is.", certain=False)
+    else:
+        reasoning.doubt("other", f"{unknown} It is not in the tables of {torch_tables().checked}.", build.origin)
+    return build
+
+
+def _with_listed_targets(build: Build, cuda: Dotted, torch: Package, stack: Stack, reasoning: Reasoning) -> Build:
+    assert build.version is not None
+    other_channel = torch.conda and not is_official_conda(torch) and "pytorch-cuda" not in stack.packages
+    targets = torch_variants(build.version.release, conda=torch.conda).get(cuda)
+    if targets and not other_channel and not build.version.is_prerelease:
+        return replace(build, containers=Counter([parse_targets(targets, cuda)]))
+    if other_channel and torch_release(build.version.release):
+        reasoning.assumptions.append(f"This channel's {build.label} has code for every GPU that CUDA {cuda} supports.")
+    else:
+        message = (
+            f"The tables of {torch_tables().checked} do not list the GPUs of {build.label} for CUDA {cuda}. Give its "
+            "wheel or the installed environment, and its code will be read."
+        )
+        reasoning.doubt("other", message, build.origin)
+    return build
+
+
+def _ngc_build(build: Build, ngc: Dotted, cuda: Dotted | None, reasoning: Reasoning) -> Build:
+    build = replace(build, label=f"PyTorch of NGC {ngc}", cuda=cuda)
+    row = find_ngc(ngc)
+    if row is None:
+        reasoning.doubt("other", f"NGC {ngc} is not in the tables, so its GPUs are not known.", build.origin)
+        return build
+    return replace(build, containers=Counter([parse_targets(row.targets, cuda)]))

@@ -1,0 +1,70 @@
+"""Whether torchvision and torchaudio go with the stack's torch."""
+
+from nodeproof.catalog.dotted import Dotted
+from nodeproof.catalog.frameworks import TorchRelease, torch_release, torch_tables
+from nodeproof.stack.model import Build, Package, Reasoning
+from nodeproof.stack.resolve.torch_release import accepts
+from nodeproof.stack.resolve.torch_variant import Variant, WithoutCuda, variant_on_indexes
+from nodeproof.stack.versions import cuda_in
+
+FIRST_CUDA_TORCHAUDIO = (0, 10)
+# From these releases on, each compares only the major version of its CUDA with torch's.
+_MAJOR_SUFFICES_SINCE = {"torchvision": (0, 16), "torchaudio": (2, 11, 1)}
+
+
+def check_companion(companion: Package, torch: Package, build: Build, reasoning: Reasoning) -> None:
+    """`build` is torch's."""
+    assert build.version is not None
+    release = torch_release(build.version.release)
+    if companion.version is None or release is None or build.version.is_prerelease or companion.version.is_prerelease:
+        return
+    partners = [known for known in torch_tables().releases if accepts(companion, known)]
+    if not partners:
+        reasoning.doubt("package-mismatch", f"{companion.label} is not in the tables.", companion.origin)
+        return
+    if release not in partners:
+        message = f"{companion.label} was built for torch {partners[0].torch}, not for {build.version.public}."
+        # Patch releases share an ABI, so only pip's resolver objects to those.
+        same_minor = any(partner.torch[:2] == release.torch[:2] for partner in partners)
+        if not (companion.installed and same_minor):
+            reasoning.fail("package-mismatch", message, companion.origin, "torch")
+            return
+        reasoning.assumptions.append(f"{message} Patch releases work together.")
+    variant = _variant_of(companion, torch, partners[0], build, reasoning)
+    _check_variant(companion, variant, build.cuda, reasoning)
+
+
+def _variant_of(
+    companion: Package, torch: Package, partner: TorchRelease, build: Build, reasoning: Reasoning
+) -> Variant:
+    assert companion.version is not None and build.version is not None
+    if companion.name == "torchaudio" and companion.version.release < FIRST_CUDA_TORCHAUDIO:
+        return None
+    spelled = f"{companion.tag} {companion.build}"
+    if "cpu" in spelled:
+        return WithoutCuda("is the CPU build")
+    cuda = cuda_in(spelled)
+    if cuda or companion.conda or companion.tag:
+        return cuda
+    if not companion.installed and (offered := variant_on_indexes(companion, build.version, reasoning)):
+        return offered
+    # An untagged wheel is PyPI's only where torch's own tag shows that tags were kept, and no page of links is in play.
+    from_pypi = companion.installed or companion.index or not companion.extra_indexes
+    return partner.pypi if torch.tag and from_pypi else None
+
+
+def _check_variant(companion: Package, variant: Variant, torch_cuda: Dotted | None, reasoning: Reasoning) -> None:
+    assert companion.version is not None
+    if isinstance(variant, WithoutCuda):
+        if companion.name == "torchvision":
+            message = f"{companion.label} is a CPU build beside a CUDA torch: its GPU operators, such as nms, fail."
+            reasoning.fail("package-mismatch", message, companion.origin, "torch")
+        return
+    if variant is None or torch_cuda is None or variant == torch_cuda:
+        return
+    major_suffices = companion.version.release >= _MAJOR_SUFFICES_SINCE[companion.name]
+    if variant[0] != torch_cuda[0] or not major_suffices:
+        message = (
+            f"{companion.label} is built for CUDA {variant} and torch for {torch_cuda}; it refuses that at import."
+        )
+        reasoning.fail("package-mismatch", message, companion.origin, "torch")
