@@ -10,7 +10,7 @@ from helpers import h100
 
 from nodeproof.probes import backend
 from nodeproof.probes.nvidia import nvml
-from nodeproof.probes.nvidia.gpu import NvidiaBackend
+from nodeproof.probes.nvidia.backend import NvidiaBackend
 from nodeproof.probes.recording import load_recording
 from nodeproof.processes.pool import Pool
 from nodeproof.records.health import ClockEvent, GpuHealth

@@ -13,7 +13,7 @@ import msgspec
 
 from nodeproof.probes.driver import Backend, DriverError
 from nodeproof.probes.nvidia import nvml, visibility
-from nodeproof.probes.nvidia.gpu import NvidiaBackend
+from nodeproof.probes.nvidia.backend import NvidiaBackend
 from nodeproof.probes.recording import Recording
 from nodeproof.records.health import GpuHealth
 from nodeproof.records.inventory import DriverState, Gpu

@@ -49,13 +49,23 @@ def test_a_driver_s_error_warns_when_it_repeats(count, severity):
     assert event_findings([replace(FAULT, code=38, count=count)])[0].severity == severity
 
 
-@pytest.mark.parametrize(("code", "severity"), [(94, "fail"), (144, "fail"), (150, "fail"), (151, "warn")])
+@pytest.mark.parametrize(
+    ("code", "severity"), [(94, "fail"), (137, "info"), (144, "fail"), (150, "fail"), (151, "warn")]
+)
 def test_a_line_that_calls_itself_fatal_fails_where_the_code_has_that_flag(code, severity):
     assert event_findings([replace(FAULT, code=code, fatal=True)])[0].severity == severity
 
 
 @pytest.mark.parametrize(
-    ("age", "told"), [(60, "60 s old"), (120, "2 minutes old"), (7200, "2 hours old"), (172800, "2 days old")]
+    ("age", "told"),
+    [
+        (60, "60 s old"),
+        (119, "119 s old"),
+        (120, "2 minutes old"),
+        (7140, "119 minutes old"),
+        (7200, "2 hours old"),
+        (172800, "2 days old"),
+    ],
 )
 def test_an_event_s_age_is_told(age, told):
     assert told in event_findings([replace(FAULT, age=age)])[0].message

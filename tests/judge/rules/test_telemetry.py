@@ -49,7 +49,7 @@ def rated(series, limits=None):
         (last(25, HEAT, of=300), {"thermal-slowdown": "fail"}),
         (last(3, HEAT, of=29), {"thermal-slowdown": "warn"}),
         (last(3, HEAT, of=30), {"thermal-slowdown": "fail"}),
-        (first(4, SLOWDOWN), {}),
+        (first(49, SLOWDOWN, of=1000), {}),
         (first(5, SLOWDOWN), {"hardware-slowdown": "fail"}),
         (first(2, SLOWDOWN, of=10), {}),
         (first(3, SLOWDOWN, of=10), {"hardware-slowdown": "fail"}),

@@ -12,11 +12,22 @@ from nodeproof.probes.recording import Recording, load_recording, replay_path
 
 __all__ = ["Nvml", "NvmlError", "Recording", "anonymous", "load_recording", "open_nvml", "replay_path"]
 
+SM_CLOCK = 1
+MEMORY_CLOCK = 2
+
 NOT_SUPPORTED = 3
 # Invalid argument, not supported, not found, no such function, no data, vGPU without ECC, version, deprecated.
 _ABSENT = {2, NOT_SUPPORTED, 6, 13, 21, 22, 25, 26}
 _NO_DRIVER = {9, 12}  # the driver is not loaded, there is no library
 _LOST = {15, 16}  # fallen off the bus, reset required
+
+# Queries that fill in a structure which the caller provides.
+_STRUCTURES = {
+    "GetGpuFabricInfo": "c_nvmlGpuFabricInfo_t",
+    "GetGpuFabricInfoV": "c_nvmlGpuFabricInfo_v3_t",
+    "GetSramEccErrorStatus": "c_nvmlEccSramErrorStatus_v1_t",
+}
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by a field's type
 
 # A GPU's index, or that and the index of one of its MIG slices. None asks the driver itself.
 Target = int | tuple[int, int] | None
@@ -68,6 +79,29 @@ class Nvml:
                 self.errors[name] = error
             return None
 
+    def of_gpu(self, index: int, name: str, *arguments: int) -> Any:
+        """`optional`, with the GPU first so that it can be bound."""
+        return self.optional(name, index, *arguments)
+
+    def field(self, index: int, identifier: int, scope: int = 0) -> int | None:
+        value: int | None = self.optional("GetFieldValues", index, identifier, scope)
+        return value
+
+
+def member(answer: Any, key: int | str) -> Any:
+    """A part of an answer that is a structure or a list, or None if there was no answer."""
+    if answer is None:
+        return None
+    return answer.get(key) if isinstance(answer, dict) else answer[key]
+
+
+def flag(value: int | None) -> bool | None:
+    return None if value is None else bool(value)
+
+
+def watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else round(milliwatts / 1000, 1)
+
 
 def open_nvml() -> Nvml:
     path = replay_path()
@@ -89,8 +123,12 @@ def anonymous(recording: Recording) -> Recording:
 
 
 def _key(name: str, target: Target, arguments: tuple[int, ...]) -> str:
-    place = [] if target is None else [f"gpu{target}" if isinstance(target, int) else "gpu{}.{}".format(*target)]
-    return " ".join([name, *place, *map(str, arguments)])
+    words = [name]
+    if isinstance(target, int):
+        words.append(f"gpu{target}")
+    elif target is not None:
+        words.append("gpu{}.{}".format(*target))
+    return " ".join([*words, *map(str, arguments)])
 
 
 def replayed(recording: Recording, name: str, target: Target, arguments: tuple[int, ...]) -> Any:
@@ -124,14 +162,9 @@ def _ask_device(pynvml: Any, name: str, handle: object, arguments: tuple[int, ..
         (answer,) = function(handle, [arguments])
         if answer.nvmlReturn:
             raise pynvml.NVMLError(answer.nvmlReturn)
-        return getattr(answer.value, ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")[answer.valueType])
-    filled = {
-        "GetGpuFabricInfo": "c_nvmlGpuFabricInfo_t",
-        "GetGpuFabricInfoV": "c_nvmlGpuFabricInfo_v3_t",
-        "GetSramEccErrorStatus": "c_nvmlEccSramErrorStatus_v1_t",
-    }
-    if name in filled:
-        answer = getattr(pynvml, filled[name])()
+        return getattr(answer.value, _VALUE_MEMBERS[answer.valueType])
+    if name in _STRUCTURES:
+        answer = getattr(pynvml, _STRUCTURES[name])()
         function(handle, ctypes.byref(answer))
         return _plain(answer)
     if name == "GetMemoryInfo":  # only the second version tells the driver's own reserve from what is in use
@@ -143,7 +176,7 @@ def _ask_device(pynvml: Any, name: str, handle: object, arguments: tuple[int, ..
 
 def _plain(answer: Any) -> Any:
     if isinstance(answer, ctypes.Structure):
-        members = {member[0]: getattr(answer, member[0]) for member in answer._fields_}
+        members = {name: getattr(answer, name) for name, *_ in answer._fields_}
         return {name: _plain(value) for name, value in members.items() if not isinstance(value, ctypes.Array)}
     if isinstance(answer, tuple | list):
         return [_plain(item) for item in answer]
