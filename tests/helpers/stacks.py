@@ -2,12 +2,13 @@
 
 import re
 import struct
+import tempfile
 from pathlib import Path
 
 from nodeproof.stack.answer import answer
 from nodeproof.stack.machines import Machine, parse_driver, parse_gpu
-from nodeproof.stack.read.detect import read_stack, read_text_stack
-from nodeproof.stack.read.source import Choices, split_lines
+from nodeproof.stack.read.detect import read_stack
+from nodeproof.stack.read.source import Choices
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "stack"
 INDEX = "https://download.pytorch.org/whl"
@@ -19,7 +20,10 @@ def machine(text):
 
 
 def stack_of(text, **choices):
-    return read_text_stack(split_lines(Path("input"), text), Choices(**choices))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "input")
+        path.write_text(text, encoding="utf-8")
+        return read_stack(str(path), Choices(**choices))
 
 
 def judge_text(text, where, **choices):

@@ -11,7 +11,7 @@ from nodeproof.stack.answer import supported
 from nodeproof.stack.fix.steps import ChangeBaseImage, Rebuild, RunCommand
 from nodeproof.stack.machines import parse_gpu
 from nodeproof.stack.rules.assess import assess
-from nodeproof.stack.rules.requirement import MalformedRequirement, satisfies
+from nodeproof.stack.rules.image_requirement import MalformedRequirement, satisfies
 from nodeproof.stack.targets import parse_targets
 
 OLD, NO_CODE, CPU, MISMATCH = "driver-too-old", "no-kernel-image", "cpu-only-build", "package-mismatch"

@@ -9,7 +9,7 @@ import re
 import struct
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, NamedTuple
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.model import Containers
@@ -24,7 +24,10 @@ _CONTAINER = struct.Struct("<8xQHH")  # the size of its entries, then the start 
 _ENTRY = struct.Struct("<HHIQ8xHHI8xQ8xQ")
 _ELF = struct.Struct("<4xBB2xB9xHI16xQI6xHH2x")
 _ENTRY_VERSIONS = (0x0101, 0x0100)
-_PTX, _CUBIN = 1, 2
+_PTX = 1
+_CUBIN = 2
+_CONTAINER_HEADER = 16
+_SHORTEST_ENTRY_HEADER = 48
 _COMPRESSED = 0x1000 | 0x2000 | 0x8000
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _EM_CUDA = 190
@@ -40,23 +43,61 @@ class DamagedBinary(Exception):
 
 
 @dataclass
-class Scan:
+class BinaryScan:
     containers: Containers = field(default_factory=Counter)
     compiler: Dotted | None = None  # the toolkit that built a cubin
     runtime: Dotted | None = None  # the CUDA runtime that it links to
     entries: int = 0
 
 
+class _FatbinEntry(NamedTuple):
+    """The fields of _ENTRY."""
+
+    kind: int
+    version: int
+    header_size: int
+    payload_size: int
+    isa_minor: int
+    isa_major: int
+    number: int  # 90 for sm_90
+    flags: int
+    unpacked_size: int
+
+    @property
+    def target(self) -> Target:
+        suffix = next((suffix for flag, suffix in _SUFFIXES.items() if self.flags & flag), "")
+        if self.kind == _PTX:
+            return Target(ptx=True, number=self.number, suffix=suffix, isa=Dotted.of(self.isa_major, self.isa_minor))
+        return Target(ptx=False, number=self.number, suffix=suffix)
+
+
+class _ElfHeader(NamedTuple):
+    """The fields of _ELF."""
+
+    word_size: int  # 2 for 64 bits
+    byte_order: int  # 1 for little-endian
+    abi_version: int
+    machine: int
+    version: int
+    sections_at: int
+    flags: int
+    section_size: int
+    sections: int
+
+
 class _Window:
     """A stream that can be looked into and skipped, forwards only."""
 
     def __init__(self, stream: IO[bytes], size: int) -> None:
-        self.stream, self.left = stream, size
-        self.data, self.at = b"", 0
+        self.stream = stream
+        self.left = size  # from the present position to the end of the stream
+        self.data = b""
+        self.at = 0  # the present position in `data`
 
     def fill(self, count: int) -> None:
         if len(self.data) - self.at < min(count, self.left):
-            self.data, self.at = self.data[self.at :] + self.stream.read(max(count, _CHUNK)), 0
+            self.data = self.data[self.at :] + self.stream.read(max(count, _CHUNK))
+            self.at = 0
             if len(self.data) < min(count, self.left):
                 raise DamagedBinary("it is shorter than its stated size")
 
@@ -69,11 +110,13 @@ class _Window:
         self.at += count
         if self.at > len(self.data):
             self.stream.seek(self.at - len(self.data), 1)
-            self.data, self.at = b"", 0
+            self.data = b""
+            self.at = 0
 
 
-def scan_binary(stream: IO[bytes], size: int) -> Scan:
-    window, scan = _Window(stream, size), Scan()
+def scan_binary(stream: IO[bytes], size: int) -> BinaryScan:
+    window = _Window(stream, size)
+    scan = BinaryScan()
     head = window.peek(_ELF.size)
     if head.startswith(ELF_MAGIC) and _check_elf(head, size) == _EM_CUDA:
         return _scan_cubin(window.peek(_SMALL_CUBIN))
@@ -96,7 +139,7 @@ def scan_binary(stream: IO[bytes], size: int) -> Scan:
     return scan
 
 
-def _count(scan: Scan) -> None:
+def _count(scan: BinaryScan) -> None:
     scan.entries += 1
     if scan.entries > MAX_ENTRIES:
         raise DamagedBinary(f"it has more than the limit of {MAX_ENTRIES:,} fatbin entries")
@@ -106,70 +149,85 @@ def _check_elf(head: bytes, size: int) -> int:
     """Refuse an ELF file that has lost its end, and give its machine type."""
     if len(head) < _ELF.size:
         raise DamagedBinary("it is cut short inside its ELF header")
-    bits, order, _, machine, _, sections_at, _, section_size, sections = _ELF.unpack(head)
-    if (bits, order) != (2, 1):
+    header = _ElfHeader(*_ELF.unpack(head))
+    if (header.word_size, header.byte_order) != (2, 1):
         raise DamagedBinary("it is not a 64-bit little-endian ELF file")
-    if (end := sections_at + section_size * sections) > size:
+    end = header.sections_at + header.section_size * header.sections
+    if end > size:
         raise DamagedBinary(f"it is cut short: its header describes {end:,} bytes, and there are {size:,}")
-    return int(machine)
+    return header.machine
 
 
-def _note_runtime(data: bytes, start: int, end: int, scan: Scan) -> None:
+def _note_runtime(data: bytes, start: int, end: int, scan: BinaryScan) -> None:
     if scan.runtime is None and (found := data.find(_RUNTIME, start, end)) >= 0:
         match = re.match(rb"(\d\d?(?:\.\d)?)\0", data[found + len(_RUNTIME) : found + _OVERLAP])
         scan.runtime = Dotted(match[1].decode()).short if match else None
 
 
-def _read_container(window: _Window, scan: Scan) -> None:
+def _read_container(window: _Window, scan: BinaryScan) -> None:
     _count(scan)
     left = _CONTAINER.unpack(window.peek(_CONTAINER.size))[0] if window.left >= _CONTAINER.size else window.left
-    if left > window.left - 16:
+    if left > window.left - _CONTAINER_HEADER:
         raise DamagedBinary(f"it is cut short: a fatbin container claims {left:,} bytes, and {window.left:,} are left")
-    window.skip(16)
-    targets, has_kernels = set(), []
+    window.skip(_CONTAINER_HEADER)
+    targets = set()
+    cubins_with_kernels = []
     while left:
         _count(scan)
-        if left < _ENTRY.size:
-            raise DamagedBinary("a fatbin container ends inside the header of an entry")
-        kind, _, header, payload, minor, major, number, flags, unpacked = _ENTRY.unpack(window.peek(_ENTRY.size))
-        if header < 48 or header + payload > left or (kind in (_PTX, _CUBIN) and not 10 <= number < 1000):
-            raise DamagedBinary("a fatbin entry has an impossible size or target")
-        window.skip(header)
-        suffix = next((suffix for flag, suffix in _SUFFIXES.items() if flags & flag), "")
-        if kind == _PTX:
-            targets.add(Target(True, number, suffix, Dotted.of(major, minor)))
-        elif kind == _CUBIN:
-            targets.add(Target(False, number, suffix))
-            if flags & _COMPRESSED:
-                has_kernels.append(not 0 < unpacked < _EMPTY_CUBIN)
-            elif payload <= _SMALL_CUBIN:
-                cubin = window.peek(payload)
-                has_kernels.append(b".text." in cubin)
-                scan.compiler = scan.compiler or _compiler_of(cubin)
-            else:
-                has_kernels.append(True)
-                scan.compiler = scan.compiler or _compiler_of(window.peek(_SMALL_CUBIN))
-        window.skip(payload)
-        left -= header + payload
+        entry = _read_entry_header(window, left)
+        if entry.kind in (_PTX, _CUBIN):
+            targets.add(entry.target)
+        if entry.kind == _CUBIN:
+            cubins_with_kernels.append(_look_into_cubin(entry, window, scan))
+        window.skip(entry.payload_size)
+        left -= entry.header_size + entry.payload_size
     # Linking with nvcc adds a container without kernels, for a target that nobody asked for.
-    if targets and (any(has_kernels) or not has_kernels):
+    only_empty_cubins = bool(cubins_with_kernels) and not any(cubins_with_kernels)
+    if targets and not only_empty_cubins:
         scan.containers[frozenset(targets)] += 1
+
+
+def _read_entry_header(window: _Window, left: int) -> _FatbinEntry:
+    """`left` bytes of the container remain."""
+    if left < _ENTRY.size:
+        raise DamagedBinary("a fatbin container ends inside the header of an entry")
+    entry = _FatbinEntry(*_ENTRY.unpack(window.peek(_ENTRY.size)))
+    bad_size = entry.header_size < _SHORTEST_ENTRY_HEADER or entry.header_size + entry.payload_size > left
+    bad_target = entry.kind in (_PTX, _CUBIN) and not 10 <= entry.number < 1000
+    if bad_size or bad_target:
+        raise DamagedBinary("a fatbin entry has an impossible size or target")
+    window.skip(entry.header_size)
+    return entry
+
+
+def _look_into_cubin(entry: _FatbinEntry, window: _Window, scan: BinaryScan) -> bool:
+    """Note the toolkit that built it, and say whether it holds a kernel."""
+    if entry.flags & _COMPRESSED:
+        return not 0 < entry.unpacked_size < _EMPTY_CUBIN
+    head = window.peek(min(entry.payload_size, _SMALL_CUBIN))
+    scan.compiler = scan.compiler or _compiler_of(head)
+    return entry.payload_size > _SMALL_CUBIN or b".text." in head
 
 
 def _compiler_of(cubin: bytes) -> Dotted | None:
     if match := re.search(rb"Cuda compilation tools, release (\d\d?\.\d\d?)", cubin):
         return Dotted(match[1].decode())
     if cubin.startswith(ELF_MAGIC) and len(cubin) >= _ELF.size:
-        version = _ELF.unpack_from(cubin)[4]  # before CUDA 13, ELF's version field is the toolkit's: 118 for 11.8
+        # Before CUDA 13, ELF's version field is the toolkit's: 118 for 11.8.
+        version = _ElfHeader(*_ELF.unpack_from(cubin)).version
         return Dotted.of(*divmod(version, 10)) if 50 <= version < 130 else None
     return None
 
 
-def _scan_cubin(cubin: bytes) -> Scan:
-    _, _, abi, _, _, _, flags, _, _ = _ELF.unpack_from(cubin)
-    number = (flags >> 8 if abi >= 8 else flags) & 0xFF
+def _scan_cubin(cubin: bytes) -> BinaryScan:
+    header = _ElfHeader(*_ELF.unpack_from(cubin))
+    old_layout = header.abi_version < 8
+    number = (header.flags if old_layout else header.flags >> 8) & 0xFF
     if number < 10:
         raise DamagedBinary("the cubin names no target")
-    named = re.search(rb"-arch sm_\d+([af])", cubin)
-    suffix = named[1].decode() if named else "a" if abi < 8 and flags & 0x800 else ""
-    return Scan(Counter([frozenset([Target(False, number, suffix)])]), _compiler_of(cubin))
+    if named := re.search(rb"-arch sm_\d+([af])", cubin):
+        suffix = named[1].decode()
+    else:
+        suffix = "a" if old_layout and header.flags & 0x800 else ""
+    target = Target(ptx=False, number=number, suffix=suffix)
+    return BinaryScan(containers=Counter([frozenset([target])]), compiler=_compiler_of(cubin))

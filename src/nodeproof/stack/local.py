@@ -14,7 +14,7 @@ from nodeproof.stack.fix.pytorch import torch_choices, torch_pins
 from nodeproof.stack.machines import Machine, parse_driver, parse_gpu
 from nodeproof.stack.model import Origin, Package, Stack
 from nodeproof.stack.read.installed import read_installed
-from nodeproof.stack.read.pip import installed_package
+from nodeproof.stack.read.requirement import installed_package
 from nodeproof.stack.resolve.torch_release import COMPANIONS, fits_python
 from nodeproof.stack.rules.assess import assess
 from nodeproof.stack.versions import as_version

@@ -129,6 +129,9 @@ class Stack:
             problems=list(self.problems),
         )
 
+    def replace_with(self, other: "Stack") -> None:
+        vars(self).update(vars(other))
+
     def doubt(self, message: str, origin: Origin) -> None:
         """Note something that the input leaves open, which makes the verdict unknown."""
         self.problems.append(Incompatibility("other", message, origin, certain=False))

@@ -9,13 +9,15 @@ from itertools import groupby
 from typing import Any
 
 from nodeproof.catalog.cuda import cuda_tables
+from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.answer import Answer, Support
 from nodeproof.stack.model import Containers, GpuCode, Origin, Stack
 from nodeproof.stack.targets import Target
-from nodeproof.support.text import printable
+from nodeproof.support.text import counted, printable
 
 _HEADLINES = {"runs": "RUNS", "fails": "WILL NOT RUN", "unknown": "UNKNOWN"}
-_WIDTH, _LABEL = 120, 10
+_WIDTH = 120
+_LABEL_WIDTH = 10
 _NODES_SHOWN = 6
 
 
@@ -33,15 +35,16 @@ class StackReport:
     @property
     def oldest_driver(self) -> str | None:
         drivers = [support.oldest_driver for support in self.supports]
-        return min(drivers, key=lambda driver: [int(part) for part in driver.split(".")], default=None)
+        return min(drivers, key=Dotted, default=None)
 
 
 def _libraries(stack: Stack) -> list[tuple[str, GpuCode, Containers]]:
-    return [
-        (name, code, held)
-        for code in stack.code
-        for name, held in (code.libraries or {code.name: code.containers}).items()
-    ]
+    """Each library by its name. Code that was not read from libraries counts as one."""
+    libraries = []
+    for code in stack.code:
+        by_name = code.libraries or {code.name: code.containers}
+        libraries += [(name, code, containers) for name, containers in by_name.items()]
+    return libraries
 
 
 def _targets(containers: Containers) -> list[tuple[Target, int]]:
@@ -77,88 +80,124 @@ def stack_document(report: StackReport) -> dict[str, Any]:
 
 
 def _section(label: str, items: list[str], *, wrap: bool = True) -> list[str]:
-    rows, width = [], min(_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDTH
+    """The items under each other, with the label beside the first. No items give no lines."""
+    rows = []
     for item in map(printable, items):
-        pieces = textwrap.wrap(
-            item, max(width - _LABEL, 20), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
-        rows += pieces if wrap else [item]
-    return [f"{label if i == 0 else '':<{_LABEL}}{row}" for i, row in enumerate(rows)]
-
-
-def _place(origin: Origin | None) -> list[str]:
-    if origin is None or not origin.text:
-        return []
-    name = "standard input" if origin.file == "-" else origin.file
-    return [f"{name}{f', line {origin.line}' if origin.line else ''}: {origin.text}"]
-
-
-def _fixes(answer: Answer) -> list[str]:
-    none = ["None of the changes in the tables makes it run there."] if answer.verdict == "fails" else []
-    return _section("Fix", answer.fix.splitlines() or none, wrap=False) + _section("Or", answer.other_fixes)
-
-
-def _one(answer: Answer) -> list[str]:
-    where = " with ".join(filter(None, [answer.gpu, answer.driver and f"driver {answer.driver}"]))
-    cause = f" ({answer.cause})" if answer.verdict == "fails" else ""
-    headline = f"{_HEADLINES[answer.verdict]}{f' on {where}' if where else ''}{cause}"
-    why = answer.reasons if answer.verdict == "runs" else [answer.message, *answer.reasons]
-    return [printable(headline), "", *_section("Line", _place(answer.origin)), *_section("Why", why), *_fixes(answer)]
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
-
-
-def _nodes(names: list[str]) -> str:
-    more = len(names) - _NODES_SHOWN
-    return ", ".join(names[:_NODES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _matrix(answers: list[Answer]) -> list[str]:
-    def cell(answer: Answer | None) -> str:
-        if answer is None:
-            return "-"
-        nodes = f" ({len(answer.nodes)} node{'s' * (len(answer.nodes) > 1)})" if answer.nodes else ""
-        return (answer.cause if answer.verdict == "fails" else answer.verdict) + nodes
-
-    drivers, gpus = list(dict.fromkeys(a.driver for a in answers)), list(dict.fromkeys(a.gpu for a in answers))
-    by_machine = {(answer.gpu, answer.driver): answer for answer in answers}
-    rows = [["GPU \\ driver", *(driver or "not given" for driver in drivers)]]
-    rows += [[gpu or "not given", *(cell(by_machine.get((gpu, driver))) for driver in drivers)] for gpu in gpus]
-    running = sum(answer.verdict == "runs" for answer in answers)
-    lines = [f"Runs on {running} of {len(answers)} pair{'s' * (len(answers) > 1)} of GPU and driver", "", *_table(rows)]
-    if nodes := [node for answer in answers if answer.verdict == "runs" for node in answer.nodes]:
-        lines += ["", *_section("Runs on", [_nodes(nodes)])]
-    for answer in (answer for answer in answers if answer.verdict != "runs"):
-        lines += ["", printable(f"{answer.gpu or 'Any GPU'} with driver {answer.driver or 'not given'}")]
-        lines += _section("Nodes", [_nodes(answer.nodes)] if answer.nodes else []) + _section(
-            "Line", _place(answer.origin)
-        )
-        lines += _section("Why", [answer.message]) + _fixes(answer)
+        rows += _wrapped(item) if wrap else [item]
+    lines = []
+    for row in rows:
+        lines.append(label.ljust(_LABEL_WIDTH) + row)
+        label = ""
     return lines
 
 
-def _supports(supports: list[Support]) -> list[str]:
+def _wrapped(text: str) -> list[str]:
+    columns = min(_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDTH
+    width = max(columns - _LABEL_WIDTH, 20)
+    return textwrap.wrap(text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+
+
+def _line_section(origin: Origin | None) -> list[str]:
+    if origin is None or not origin.text:
+        return []
+    place = "standard input" if origin.file == "-" else origin.file
+    if origin.line:
+        place += f", line {origin.line}"
+    return _section("Line", [f"{place}: {origin.text}"])
+
+
+def _fix_sections(answer: Answer) -> list[str]:
+    steps = answer.fix.splitlines()
+    if not steps and answer.verdict == "fails":
+        steps = ["None of the changes in the tables makes it run there."]
+    return _section("Fix", steps, wrap=False) + _section("Or", answer.other_fixes)
+
+
+def _nodes_section(label: str, nodes: list[str]) -> list[str]:
+    if not nodes:
+        return []
+    text = ", ".join(nodes[:_NODES_SHOWN])
+    if len(nodes) > _NODES_SHOWN:
+        text += f" and {len(nodes) - _NODES_SHOWN} more"
+    return _section(label, [text])
+
+
+def _one_machine(answer: Answer) -> list[str]:
+    headline = _HEADLINES[answer.verdict]
+    machine = [answer.gpu] if answer.gpu else []
+    if answer.driver:
+        machine.append(f"driver {answer.driver}")
+    if machine:
+        headline += f" on {' with '.join(machine)}"
+    if answer.verdict == "fails":
+        headline += f" ({answer.cause})"
+    why = answer.reasons if answer.verdict == "runs" else [answer.message, *answer.reasons]
+    return [printable(headline), "", *_line_section(answer.origin), *_section("Why", why), *_fix_sections(answer)]
+
+
+def _many_machines(answers: list[Answer]) -> list[str]:
+    running = [answer for answer in answers if answer.verdict == "runs"]
+    others = [answer for answer in answers if answer.verdict != "runs"]
+    lines = [f"Runs on {len(running)} of {counted(len(answers), 'pair')} of GPU and driver", "", _matrix(answers)]
+    if nodes := [node for answer in running for node in answer.nodes]:
+        lines += ["", *_nodes_section("Runs on", nodes)]
+    for answer in others:
+        lines += ["", printable(f"{answer.gpu or 'Any GPU'} with driver {answer.driver or 'not given'}")]
+        lines += _nodes_section("Nodes", answer.nodes)
+        lines += _line_section(answer.origin)
+        lines += _section("Why", [answer.message])
+        lines += _fix_sections(answer)
+    return [*lines, ""]
+
+
+def _matrix(answers: list[Answer]) -> str:
+    from tabulate import tabulate  # it is slow to import, and the answer for one machine has no table
+
+    drivers = list(dict.fromkeys(answer.driver for answer in answers))
+    gpus = list(dict.fromkeys(answer.gpu for answer in answers))
+    cells = {(answer.gpu, answer.driver): _cell(answer) for answer in answers}
+    rows = [["GPU \\ driver", *(driver or "not given" for driver in drivers)]]
+    for gpu in gpus:
+        rows.append([printable(gpu or "not given"), *(cells.get((gpu, driver), "-") for driver in drivers)])
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)
+
+
+def _cell(answer: Answer) -> str:
+    outcome = answer.cause if answer.verdict == "fails" else answer.verdict
+    return f"{outcome} ({counted(len(answer.nodes), 'node')})" if answer.nodes else outcome
+
+
+def _library_text(name: str, containers: Containers) -> str:
+    total = containers.total()
+    targets = []
+    for target, count in _targets(containers):
+        text = str(target)
+        if target.isa:
+            text += f" (PTX {target.isa})"
+        if count < total:
+            text += f" in {count}"
+        targets.append(text)
+    return f"{name}, {counted(total, 'container')}: {', '.join(targets)}"
+
+
+def _support_rows(supports: list[Support]) -> list[str]:
     rows = []
     for (driver, branches), group in groupby(supports, key=lambda s: (s.oldest_driver, s.forward_branches)):
-        older = f" (data-centre models also on {', '.join(f'R{branch}' for branch in branches)})" if branches else ""
-        rows.append(f"driver {driver} or later{older}: " + "; ".join(f"{s.capability} ({s.examples})" for s in group))
+        drivers = f"driver {driver} or later"
+        if branches:
+            drivers += f" (data-centre models also on {', '.join(f'R{branch}' for branch in branches)})"
+        gpus = "; ".join(f"{support.capability} ({support.examples})" for support in group)
+        rows.append(f"{drivers}: {gpus}")
     return rows
 
 
 def stack_text(report: StackReport) -> str:
-    single = len(report.answers) == 1 and not report.worst.nodes
-    lines = _one(report.worst) if single else [*_matrix(report.answers), ""]
-    lines += _section("No GPU", [_nodes(report.without_gpu)] if report.without_gpu else [])
-    lines += _section("Assumed", list(dict.fromkeys(note for answer in report.answers for note in answer.assumptions)))
+    is_single = len(report.answers) == 1 and not report.worst.nodes
+    lines = _one_machine(report.worst) if is_single else _many_machines(report.answers)
+    lines += _nodes_section("No GPU", report.without_gpu)
+    assumptions = dict.fromkeys(note for answer in report.answers for note in answer.assumptions)
+    lines += _section("Assumed", list(assumptions))
     for name, _, containers in _libraries(report.stack):
-        total = containers.total()
-        targets = [
-            f"{target}{f' (PTX {target.isa})' if target.isa else ''}{f' in {count}' if count < total else ''}"
-            for target, count in _targets(containers)
-        ]
-        lines += _section("Targets", [f"{name}, {total} container{'s' * (total > 1)}: {', '.join(targets)}"])
-    return "\n".join([*lines, *_section("Supports", _supports(report.supports))]).rstrip()
+        lines += _section("Targets", [_library_text(name, containers)])
+    lines += _section("Supports", _support_rows(report.supports))
+    return "\n".join(lines).rstrip()

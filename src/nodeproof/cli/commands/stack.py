@@ -11,8 +11,9 @@ from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
 from nodeproof.records.results import Verdict
 from nodeproof.stack.answer import answer, supported
+from nodeproof.stack.local import this_environment
 from nodeproof.stack.machines import Card, Machine, machines_of, parse_driver, parse_gpu
-from nodeproof.stack.read.detect import read_stack
+from nodeproof.stack.read.detect import FORM_NAMES, read_stack
 from nodeproof.stack.read.source import Choices
 from nodeproof.stack.report import StackReport, stack_document, stack_text
 
@@ -38,6 +39,10 @@ def command(
     fleet: Annotated[
         list[Path] | None, typer.Option(metavar="RESULTS", help="Saved runs, or a folder of them: judge their nodes.")
     ] = None,
+    form: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"What FILE is, if its content misleads: {', '.join(FORM_NAMES)}."),
+    ] = None,
     python: Annotated[str | None, typer.Option(metavar="X.Y", help="The Python version, for markers and pins.")] = None,
     extra: Annotated[Several, typer.Option(metavar="NAME", help="An extra or group of a project file.")] = None,
     build_arg: Annotated[Several, typer.Option(metavar="NAME=VALUE", help="An argument of a Dockerfile.")] = None,
@@ -52,20 +57,23 @@ def command(
     """
     if fleet and (driver or gpu):
         raise InputError("--fleet takes the drivers and GPUs from the saved runs, so leave out --driver and --gpu")
-    choices = _choices(python, _split(extra), build_arg or [], target)
-    # A text input is answered in half a second, so what it does not need is imported only where it is used.
-    if file is None:
-        from nodeproof.stack.local import this_environment
-
-        stack = this_environment()
-    else:
-        stack = read_stack(file, choices)
+    if form is not None and file is None:
+        raise InputError("--form says what FILE is, so give a FILE, or - for standard input")
+    choices = Choices(
+        form=form,
+        python=_python(python),
+        extras=tuple(_split(extra)),
+        build_args=_build_args(build_arg or []),
+        stage=target,
+    )
+    stack = this_environment() if file is None else read_stack(file, choices)
     if fleet:
-        from nodeproof.stack.fleet import read_fleet
+        from nodeproof.stack.fleet import read_fleet  # here, as an answer for one machine should come in half a second
 
         machines, without_gpu = read_fleet(fleet)
     else:
-        machines, without_gpu = {machine: [] for machine in _machines(_split(driver), _split(gpu))}, []
+        machines = {machine: [] for machine in _machines(_split(driver), _split(gpu))}
+        without_gpu = []
     answers = [answer(stack, machine, nodes) for machine, nodes in machines.items()]
     report = StackReport(stack=stack, answers=answers, supports=supported(stack), without_gpu=without_gpu)
     if json:
@@ -79,25 +87,38 @@ def _split(values: Several) -> list[str]:
     return [part.strip() for value in values or [] for part in value.split(",")]
 
 
-def _choices(python: str | None, extras: list[str], build_args: list[str], stage: str | None) -> Choices:
-    if python is not None and not re.fullmatch(r"[23]\.[0-9]{1,2}(\.[0-9]{1,3})?", python):
-        raise InputError(f"--python takes a version such as 3.12, not {python!r}")
-    if bad := [pair for pair in build_args if "=" not in pair]:
-        raise InputError(f"--build-arg takes NAME=VALUE, not {bad[0]!r}")
-    arguments = dict(pair.split("=", 1) for pair in build_args)
-    return Choices(python=Dotted(python) if python else None, extras=tuple(extras), build_args=arguments, stage=stage)
+def _python(text: str | None) -> Dotted | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[23]\.[0-9]{1,2}(\.[0-9]{1,3})?", text):
+        raise InputError(f"--python takes a version such as 3.12, not {text!r}")
+    return Dotted(text)
+
+
+def _build_args(assignments: list[str]) -> dict[str, str]:
+    arguments = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--build-arg takes NAME=VALUE, not {assignment!r}")
+        arguments[name] = value
+    return arguments
 
 
 def _machines(driver_names: list[str], gpu_names: list[str]) -> list[Machine]:
     """Every pair of the named drivers and GPUs. This machine supplies whichever was not named."""
-    drivers, cards = list(map(parse_driver, driver_names)), list(map(parse_gpu, gpu_names))
-    local = [Machine()]
-    if not (drivers and cards):
-        from nodeproof.runner.survey import survey_node
+    drivers: list[Dotted | None] = [parse_driver(name) for name in driver_names]
+    cards: list[Card | None] = [parse_gpu(name) for name in gpu_names]
+    if not drivers and not cards:
+        return _local_machines()
+    if not drivers:
+        drivers = [_local_machines()[0].driver]
+    if not cards:
+        cards = [machine.gpu for machine in _local_machines()]
+    return [Machine(driver, card) for card in cards for driver in drivers]
 
-        local = machines_of(survey_node()) or local
-    if not (drivers or cards):
-        return local
-    every_card: list[Card | None] = [*cards] or [machine.gpu for machine in local]
-    every_driver: list[Dotted | None] = [*drivers] or [local[0].driver]
-    return [Machine(driver, card) for card in every_card for driver in every_driver]
+
+def _local_machines() -> list[Machine]:
+    from nodeproof.runner.survey import survey_node  # here, as it is slow to import
+
+    return machines_of(survey_node()) or [Machine()]

@@ -11,16 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodeproof.catalog.cuda import cuda_for_ptx, cuda_tables
+from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
-from nodeproof.stack.fatbin import DamagedBinary, Scan, scan_binary
+from nodeproof.stack.fatbin import ELF_MAGIC, FATBIN_MAGIC, BinaryScan, DamagedBinary, scan_binary
 from nodeproof.stack.model import GpuCode, Incompatibility, Origin, Package, Stack
-from nodeproof.stack.read.pip import installed_package
+from nodeproof.stack.read.requirement import installed_package
+from nodeproof.stack.read.source import StackInput
+from nodeproof.stack.resolve.torch_release import COMPANIONS
 from nodeproof.stack.versions import parse_version
 from nodeproof.support.files import GIB, MIB
 
 SIZE_LIMIT = 8 * GIB  # of a binary, or of a wheel's binaries once unpacked
 RATIO_LIMIT = 100  # real libraries shrink to a half or a fifth
 _BINARY_NAME = re.compile(r"\.(so(\.[\w.]+)?|a|o|cubin|fatbin)$")
+_ZIP_MAGIC = b"PK\x03\x04"
+_ARCHIVE_MAGIC = b"!<arch>\n"
 _MAIN_SHARE = 0.75
 _THREADS = 4  # inflating is most of the work, and zlib does it outside the interpreter's lock
 
@@ -40,89 +45,120 @@ def _check_size(size: int, path: Path) -> None:
         raise InputError(f"holds {size / GIB:,.1f} GiB of code, more than the limit of {SIZE_LIMIT // GIB} GiB", path)
 
 
-def scan_file(path: Path) -> Scan:
+def scan_file(path: Path) -> BinaryScan:
     with _refusing(path), path.open("rb") as stream:
         size = path.stat().st_size
         _check_size(size, path)
         return scan_binary(stream, size)
 
 
-def code_of(by_library: dict[str, Scan], name: str, origin: Origin, package: str = "") -> GpuCode | None:
-    libraries = {library: scan.containers for library, scan in by_library.items() if scan.containers}
-    scans = [by_library[library] for library in libraries]
-    if not scans:
+def code_of(scans: dict[str, BinaryScan], name: str, origin: Origin, package: str = "") -> GpuCode | None:
+    """The GPU code of these libraries, taken together. None if they have none."""
+    with_code = {library: scan for library, scan in scans.items() if scan.containers}
+    if not with_code:
         return None
-    containers = sum((scan.containers for scan in scans), Counter())
-    targets = {target for targets in containers for target in targets}
-    # With no compiler's mark, the code is at least as new as its runtime, its PTX and its targets.
+    libraries = {library: scan.containers for library, scan in with_code.items()}
+    containers = sum(libraries.values(), Counter())
+    # Where one library is nearly all of the code it decides: torch runs on a T4, though its MAGMA library does not.
+    largest = max(libraries.values(), key=Counter.total)
+    if largest.total() >= _MAIN_SHARE * containers.total():
+        containers = largest
+    cuda = _toolkit_of(list(with_code.values()))
+    return GpuCode(name=name, origin=origin, containers=containers, libraries=libraries, cuda=cuda, package=package)
+
+
+def _toolkit_of(scans: list[BinaryScan]) -> Dotted | None:
+    """With no compiler's mark, the code is at least as new as its runtime, its PTX and its targets."""
+    targets = {target for scan in scans for target in frozenset().union(*scan.containers)}
     hints = [scan.compiler or scan.runtime for scan in scans]
     if not any(scan.compiler for scan in scans):
         hints += [cuda_for_ptx(target.isa) for target in targets if target.isa]
     if not any(hints):
-        numbers = {target.capability for target in targets}
-        hints = [row.first_cuda for row in cuda_tables().architectures if row.capability in numbers]
-    cuda = max(filter(None, hints), default=None)
-    # Where one library is nearly all of the code it decides: torch runs on a T4, though its MAGMA library does not.
-    main = max(libraries.values(), key=Counter.total)
-    containers = main if main.total() >= _MAIN_SHARE * containers.total() else containers
-    return GpuCode(name=name, origin=origin, containers=containers, libraries=libraries, cuda=cuda, package=package)
+        capabilities = {target.capability for target in targets}
+        hints = [row.first_cuda for row in cuda_tables().architectures if row.capability in capabilities]
+    return max(filter(None, hints), default=None)
 
 
-def read_library(path: Path, stack: Stack) -> None:
-    _add(code_of({path.name: scan_file(path)}, path.name, Origin(str(path))), path, stack)
+def is_library(source: StackInput) -> bool:
+    return source.magic.startswith((ELF_MAGIC, FATBIN_MAGIC[:4], _ARCHIVE_MAGIC))
 
 
-def _add(code: GpuCode | None, path: Path, stack: Stack) -> None:
-    if code:
+def read_library(source: StackInput, stack: Stack) -> None:
+    path = source.path
+    if code := code_of({path.name: scan_file(path)}, path.name, Origin(str(path))):
         stack.code.append(code)
-    elif not stack.packages:
-        message = f"{path.name} holds no CUDA code, neither cubins nor PTX, and names no GPU software."
-        stack.problems.append(Incompatibility("other", message, Origin(str(path)), certain=False))
+    else:
+        _note_no_code(path, stack)
 
 
-def read_wheel(path: Path, stack: Stack) -> None:
+def _note_no_code(path: Path, stack: Stack) -> None:
+    message = f"{path.name} holds no CUDA code, neither cubins nor PTX, and names no GPU software."
+    stack.doubt(message, Origin(str(path)))
+
+
+def is_wheel(source: StackInput) -> bool:
+    return source.magic.startswith(_ZIP_MAGIC)
+
+
+def read_wheel(source: StackInput, stack: Stack) -> None:
+    path = source.path
+    origin = Origin(str(path))
     with _refusing(path), zipfile.ZipFile(path) as wheel:
-        members = [member for member in wheel.infolist() if _BINARY_NAME.search(member.filename)]
-        size = sum(member.file_size for member in members)
-        _check_size(size, path)
-        if size > max(RATIO_LIMIT * path.stat().st_size, 64 * MIB):
-            raise InputError(f"unpacks to more than the limit of {RATIO_LIMIT} times its size", path)
-        if any(member.flag_bits & 1 for member in wheel.infolist()):
-            raise InputError("is encrypted", path)
-
-        def scan_member(member: zipfile.ZipInfo) -> Scan:
-            with _refusing(path, member.filename), wheel.open(member) as stream:
-                return scan_binary(stream, member.file_size)
-
-        with ThreadPoolExecutor(_THREADS) as pool:
-            members.sort(key=lambda member: -member.file_size)
-            scans = dict(zip((member.filename for member in members), pool.map(scan_member, members), strict=True))
-        origin = Origin(str(path))
-        folders = (re.fullmatch(r"([^/-]+)-([^/]+)\.dist-info/METADATA", name) for name in wheel.namelist())
-        name, version = next((folder.groups() for folder in folders if folder), (path.name, ""))
+        scans = _scan_wheel(wheel, path)
+        name, version = _distribution(wheel, path)
         package = installed_package(name, version, origin)
         if package and package.name == "torch" and "torch/version.py" in wheel.namelist():
             with wheel.open("torch/version.py") as stream:
                 package = with_torch_version(package, stream.read(MIB).decode(errors="replace"))
+    label = f"{name} {version}".strip()
     # torchvision and its kind are judged by their own code; a table of torch's says nothing about them.
-    if package and package.name not in ("torchvision", "torchaudio"):
+    if package and package.name not in COMPANIONS:
         stack.require(package)
-    code = code_of(scans, f"{name} {version}".strip(), origin, package.name if package else "")
-    if code is None and package and package.version and package.name == "torch":
+    if code := code_of(scans, label, origin, package.name if package else ""):
+        stack.code.append(code)
+    elif package and package.version and package.name == "torch":
         stack.packages["torch"] = replace(package, version=parse_version(f"{package.version.public}+cpu"), build="")
-    elif code is None and package and package.name == "torchvision":
-        stack.problems.append(Incompatibility("cpu-only-build", f"{name} {version} holds no CUDA code.", origin))
-    else:
-        _add(code, path, stack)
+    elif package and package.name == "torchvision":
+        stack.problems.append(Incompatibility("cpu-only-build", f"{label} holds no CUDA code.", origin))
+    elif not stack.packages:
+        _note_no_code(path, stack)
 
 
-def with_torch_version(package: Package, source: str) -> Package:
+def _scan_wheel(wheel: zipfile.ZipFile, path: Path) -> dict[str, BinaryScan]:
+    members = [member for member in wheel.infolist() if _BINARY_NAME.search(member.filename)]
+    size = sum(member.file_size for member in members)
+    _check_size(size, path)
+    if size > max(RATIO_LIMIT * path.stat().st_size, 64 * MIB):
+        raise InputError(f"unpacks to more than the limit of {RATIO_LIMIT} times its size", path)
+    if any(member.flag_bits & 1 for member in wheel.infolist()):
+        raise InputError("is encrypted", path)
+
+    def scan_member(member: zipfile.ZipInfo) -> tuple[str, BinaryScan]:
+        with _refusing(path, member.filename), wheel.open(member) as stream:
+            return member.filename, scan_binary(stream, member.file_size)
+
+    largest_first = sorted(members, key=lambda member: -member.file_size)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(pool.map(scan_member, largest_first))
+
+
+def _distribution(wheel: zipfile.ZipFile, path: Path) -> tuple[str, str]:
+    """Its name and version. They are read from inside, since the file may have been renamed."""
+    for member in wheel.namelist():
+        if match := re.fullmatch(r"([^/-]+)-([^/]+)\.dist-info/METADATA", member):
+            return match[1], match[2]
+    return path.name, ""
+
+
+def with_torch_version(package: Package, version_file: str) -> Package:
     """torch/version.py names the build even where the distribution's version does not. It is matched, not run."""
-    version = re.search(r"^__version__ = ['\"]([^'\"]+)", source, re.MULTILINE)
-    cuda = re.search(r"^cuda\b[^=\n]*= (?:['\"](\d+\.\d+)|None)", source, re.MULTILINE)
-    parsed = (parse_version(version[1]) if version else None) or package.version
-    if cuda and parsed and not cuda[1] and not parsed.local:
-        parsed = parse_version(f"{parsed}+cpu")
-    if package.conda:
-        return package
-    return replace(package, version=parsed, build=f"cuda{cuda[1]}" if cuda and cuda[1] else "")
+    stated = re.search(r"^__version__ = ['\"]([^'\"]+)", version_file, re.MULTILINE)
+    version = package.version
+    if stated:
+        version = parse_version(stated[1]) or version
+    cuda = re.search(r"^cuda\b[^=\n]*= (?:['\"](\d+\.\d+)|None)", version_file, re.MULTILINE)
+    if cuda and cuda[1]:
+        return replace(package, version=version, build=f"cuda{cuda[1]}")
+    if cuda and version and not version.local:  # cuda = None
+        version = parse_version(f"{version}+cpu")
+    return replace(package, version=version, build="")

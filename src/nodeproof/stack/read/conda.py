@@ -4,115 +4,123 @@ environment.yml is read line by line, not as YAML, so that it survives the loss 
 """
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from nodeproof.stack.model import Stack
+from nodeproof.stack.read.conda_specs import PACKAGE_FILE, add_package_file, add_spec
+from nodeproof.stack.read.pip import InstallRequest
+from nodeproof.stack.read.source import Line, StackInput, strip_comment
 
-from nodeproof.catalog.dotted import Dotted
-from nodeproof.stack.model import Origin, Package, Stack
-from nodeproof.stack.read.pip import InstallRequest, installed_package
-from nodeproof.stack.read.source import Line, strip_comment
-from nodeproof.stack.resolve.builds import matters
-from nodeproof.stack.versions import parse_version
-
-_SPEC = re.compile(r"(?:(\S+)::)?([a-z0-9_][\w.-]*+)\s*((?:[<>=!~]*+\s*+[\d*][\w.*+]*+[,|]?)*)(?:[=\s]+(\S+))?")
-_ALIASES = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch", "tensorflow-base": "tensorflow"}
-PACKAGE_FILE = re.compile(r"(?:(.*)/[^/]+/)?([^/]+)-([^-/]+)-([^-/]+?)\.(?:tar\.bz2|conda|json)(?:#.*)?")
-EXPORTED = re.compile(r"[\w.-]+=[^=\s]+(=\S+)?")
+_KEY = re.compile(r"(?P<dash>-\s*)?[\"']?(?P<name>\w+)[\"']?\s*:(?!:)\s*(?P<value>.*)")
+_CONDA_PIN = re.compile(r"[\w.-]+=[^=\s]+(=\S+)?")
+_LISTING_ROW = r"[\w.-]+\s+\d\S*\s+\w\S*(\s+\S+)?$|[\w.-]+=[^=\s]+=|\S+\.(conda|tar\.bz2)\b"
 
 
-def add_spec(text: str, origin: Origin, channels: tuple[str, ...], stack: Stack, *, installed: bool = False) -> None:
-    """Add a match specification such as pytorch::pytorch=1.10.0=py3.9_cuda11.3_cudnn8.2.0_0."""
-    match = _SPEC.fullmatch(text) if len(text) < 300 else None
-    if match is None:
-        return
-    channel, spelled, limits, build = match[1], match[2], match[3].replace(" ", ""), match[4] or ""
-    if rest := re.fullmatch(r"(==?[^=<>,]+)=(.+)", limits):  # a build string that begins with a digit or a star
-        limits, build = rest[1], rest[2]
-    name = _ALIASES.get(spelled, spelled.replace("_", "-"))
-    if name == "python" and stack.python is None and limits[:1] != ">" and (python := Dotted.find(limits)):
-        stack.python = python if len(python) > 1 else None
-    if not matters(name):
-        return
-    if build.startswith("pypi"):
-        if package := installed_package(name, limits.lstrip("="), origin):
-            stack.packages[name] = package
-        return
-    number = limits.lstrip("=").rstrip(".*")
-    version = parse_version(number) if re.fullmatch(r"=*[\d.]+[\w.+]*", limits) else None
-    if version and len(version.release) < 3 and not (installed or limits.startswith("==")):
-        version = None  # "=1.8" is any 1.8
-    try:
-        allowed = SpecifierSet("" if version or not number else limits if limits[0] in "<>!~" else f"=={number}.*")
-    except InvalidSpecifier:
-        allowed = SpecifierSet()
-    package = Package(
-        name=name,
-        origin=origin,
-        version=version,
-        allowed=allowed,
-        conda=True,
-        build=build or ("cpu" if spelled == "pytorch-cpu" else ""),
-        channels=(channel,) if channel else channels,
-        installed=installed,
-    )
-    earlier = stack.packages.get(name)
-    if not (earlier and earlier.conda and earlier.build and spelled != name and spelled != "pytorch"):
-        stack.require(package)
+def is_environment(source: StackInput) -> bool:
+    return source.any_line(r"[\"']?dependencies[\"']?\s*:")
 
 
-def read_environment(lines: list[Line], stack: Stack) -> None:
-    section, pip_indent, nested = "", None, False
-    channels: list[str] = []
-    specs: list[tuple[str, Origin]] = []
-    pip_lines: list[Line] = []
-    for line in lines:
-        text, indent = strip_comment(line.raw), len(line.raw) - len(line.raw.lstrip())
-        key = re.fullmatch(r"(-\s*)?[\"']?(\w+)[\"']?\s*:(?!:)\s*(.*)", text)
-        if key and not key[1]:
-            section, pip_indent, items = key[2].lower(), None, _flow_items(key[3])
-        elif key and key[2].lower() == "pip":
-            pip_indent, items = indent, _flow_items(key[3])
-        else:
-            items = [text[1:].strip()] if text.startswith("-") else _flow_items(text)
-        for item in (item.strip("'\"") if item[:1] in "'\"" else item for item in items):
-            nested = nested or (pip_indent is not None and not key and indent > pip_indent)
-            # With the indentation lost, only conda's own spelling shows that the pip section has ended.
-            flat = pip_indent == 0 and not nested and "::" not in item and not EXPORTED.fullmatch(item)
-            in_pip = pip_indent is not None and (key or indent > pip_indent or flat)
-            if section == "channels":
-                channels.append(item.lower().rstrip("/").removeprefix("https://").split("/", "://" in item)[-1])
-            elif section == "dependencies" and in_pip:
-                pip_lines.append(Line(line.path, line.number, item))
-            elif section == "dependencies":
-                specs.append((item.lower(), line.origin))
+def read_environment(source: StackInput, stack: Stack) -> None:
+    add_environment(source.lines, stack)
+
+
+def add_environment(lines: list[Line], stack: Stack) -> None:
+    channels = []
+    specs = []
+    pip_lines = []
+    for section, item, line in _items(lines):
+        if section == "channels":
+            channels.append(_channel_name(item))
+        elif section == "dependencies":
+            specs.append((item.lower(), line.origin))
+        elif section == "dependencies.pip":
+            pip_lines.append(replace(line, raw=item))
     for spec, origin in specs:
         add_spec(spec, origin, tuple(channels), stack)
     request = InstallRequest(stack)
     request.add_lines(pip_lines)
     # An export lists what was installed; conda's own packages then carry build strings.
-    exported = bool(specs) and all(spec.count("=") == 2 and "==" not in spec for spec, _ in specs)
+    exported = bool(specs) and all(_has_build_string(spec) for spec, _ in specs)
     for package in request.wanted():
         stack.require(replace(package, installed=exported))
 
 
-def _flow_items(text: str) -> list[str]:
-    items = re.findall(r"\"[^\"]*\"|'[^']*'|[^,\s][^,]*", text.strip().removeprefix("[").removesuffix("]"))
-    return [item.strip() for item in items]
+@dataclass
+class _PipList:
+    """The list under `- pip:`."""
+
+    indent: int  # of that key
+    indented: bool = False  # an item lay deeper than the key, so the file has kept its indentation
+
+    def takes(self, item: str, indent: int) -> bool:
+        if indent > self.indent:
+            self.indented = True
+            return True
+        # With the indentation lost, only conda's own spelling shows that the list has ended.
+        spelled_for_conda = "::" in item or _CONDA_PIN.fullmatch(item)
+        return self.indent == 0 and not self.indented and not spelled_for_conda
 
 
-def read_listing(lines: list[Line], stack: Stack) -> None:
-    """The table of `conda list`, or one name=version=build or one package file a line."""
+def _items(lines: list[Line]) -> Iterator[tuple[str, str, Line]]:
+    """Each item of a list, after the key that it stands under, such as "channels" or "dependencies.pip"."""
+    section = ""
+    pip_list = None
     for line in lines:
+        text = strip_comment(line.raw)
+        indent = len(line.raw) - len(line.raw.lstrip())
+        key = _KEY.fullmatch(text)
+        if key and not key["dash"]:
+            section = key["name"].lower()
+            pip_list = None
+            yield from ((section, item, line) for item in _flow_items(key["value"]))
+        elif key and key["name"].lower() == "pip":
+            pip_list = _PipList(indent)
+            yield from ((f"{section}.pip", item, line) for item in _flow_items(key["value"]))
+        else:
+            for item in _line_items(text):
+                for_pip = pip_list is not None and (key is not None or pip_list.takes(item, indent))
+                yield f"{section}.pip" if for_pip else section, item, line
+
+
+def _line_items(text: str) -> list[str]:
+    return [_unquoted(text[1:])] if text.startswith("-") else _flow_items(text)
+
+
+def _flow_items(text: str) -> list[str]:
+    """The items of [a, "b"], or of a part of such a list."""
+    inner = text.strip().removeprefix("[").removesuffix("]")
+    return [_unquoted(item) for item in re.findall(r"\"[^\"]*\"|'[^']*'|[^,\s][^,]*", inner)]
+
+
+def _unquoted(item: str) -> str:
+    item = item.strip()
+    return item.strip("'\"") if item.startswith(("'", '"')) else item
+
+
+def _channel_name(item: str) -> str:
+    name = item.lower().rstrip("/").removeprefix("https://")
+    return name.split("/", 1)[-1] if "://" in item else name
+
+
+def _has_build_string(spec: str) -> bool:
+    return spec.count("=") == 2 and "==" not in spec
+
+
+def is_listing(source: StackInput) -> bool:
+    has_conda_s_header = "conda create" in source.header or "packages in environment" in source.header
+    if has_conda_s_header and source.statements:
+        return True
+    return source.any_line("@explicit") or source.most_lines(_LISTING_ROW)
+
+
+def read_listing(source: StackInput, stack: Stack) -> None:
+    """The table of `conda list`, or one name=version=build or one package file a line."""
+    for line in source.lines:
         columns = line.text.split()
         if len(columns) == 1 and (file := PACKAGE_FILE.fullmatch(columns[0][-1000:])):
             add_package_file(file, line.origin, stack)
         elif len(columns) >= 3 and "=" not in columns[0]:
             add_spec("=".join(columns[:3]), line.origin, tuple(columns[3:4]), stack, installed=True)
         elif columns:
-            add_spec(line.text, line.origin, (), stack, installed=line.text.count("=") == 2 and "==" not in line.text)
-
-
-def add_package_file(file: re.Match[str], origin: Origin, stack: Stack) -> None:
-    channels = (file[1].rsplit("/", 1)[-1],) if file[1] else ()
-    add_spec(f"{file[2]}={file[3]}={file[4]}", origin, channels, stack, installed=True)
+            add_spec(line.text, line.origin, (), stack, installed=_has_build_string(line.text))

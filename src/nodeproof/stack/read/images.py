@@ -1,79 +1,120 @@
-"""What an image holds, told from its name or from its environment variables."""
+"""What an image holds, told from its name."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from nodeproof.catalog.cuda import find_ngc
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.catalog.frameworks import families_by_package, torch_variants
-from nodeproof.stack.model import Image, Incompatibility, Origin, Package, Stack
-from nodeproof.stack.rules.requirement import published_requirement
+from nodeproof.errors import InputError
+from nodeproof.stack.model import Image, Origin, Package, Stack
+from nodeproof.stack.read.source import StackInput
+from nodeproof.stack.rules.image_requirement import published_requirement
 from nodeproof.stack.versions import cuda_in, parse_version
 
-REFERENCE = re.compile(r"(?:([a-z0-9][\w.:-]*(?:/[\w.-]+)*)/)?([a-z0-9][\w.-]*)(?::([\w][\w.-]*))?(@sha256:\w+)?")
+_REFERENCE = re.compile(
+    r"(?:(?P<path>[a-z0-9][\w.:-]*(?:/[\w.-]+)*)/)?(?P<name>[a-z0-9][\w.-]*)"
+    r"(?::(?P<tag>\w[\w.-]*))?(?P<digest>@sha256:\w+)?"
+)
+_LONGEST_REFERENCE = 400
+_NGC_TAG = re.compile(r"\d\d\.\d\d(\.\d+)?-(tf\d-)?\w*py")
+_CUDNN_IN_TAG = re.compile(r"cudnn(\d?)")
 _WITHOUT_CUDA = re.compile(
     r"scratch|python|ubuntu|debian|alpine|centos|fedora|rockylinux|almalinux|amazonlinux|busybox|ubi\d*(-minimal)?"
     r"|(mini|ana)conda3?|miniforge3?|mambaforge|micromamba|uv|node|golang|rust"
 )
-# A variable's value and where it was set, by its name in lower case.
-Environment = dict[str, tuple[str, Origin]]
+# The tables lack the version of NGC's torch. This one satisfies a later `pip install torch`, and no exact pin.
+_NGC_TORCH = Version("99.dev0")
+
+
+@dataclass(frozen=True)
+class _ImageName:
+    """The parts of nvcr.io/OWNER/NAME:TAG@DIGEST. Those that are missing are empty."""
+
+    owner: str = ""
+    name: str = ""
+    tag: str = ""
+    digest: str = ""
+
+    @property
+    def number(self) -> Dotted | None:
+        """The version with which its tag begins."""
+        return Dotted.find(self.tag) if self.tag[:1].isdigit() else None
+
+    @property
+    def minor_version(self) -> Dotted | None:
+        """The major and minor of that version, if it has both."""
+        return self.number.short if self.number and len(self.number) > 1 else None
+
+
+def _parse_name(text: str) -> _ImageName:
+    match = _REFERENCE.fullmatch(text) if len(text) < _LONGEST_REFERENCE else None
+    if match is None:
+        return _ImageName()
+    parts = match.groupdict(default="")
+    return _ImageName(parts["path"].split("/")[-1], parts["name"], parts["tag"], parts["digest"])
 
 
 def is_reference(text: str) -> bool:
-    match = REFERENCE.fullmatch(text) if len(text) < 400 else None
-    return match is not None and bool(match[3] or match[4] or (match[1] or "").split("/")[-1] in ("nvidia", "pytorch"))
+    """Whether it is plainly an image's name, and not a file's or a package's."""
+    parts = _parse_name(text)
+    return bool(parts.tag or parts.digest) or parts.owner in ("nvidia", "pytorch")
+
+
+def _named_reference(source: StackInput) -> str:
+    return source.name.lower().removeprefix("docker://")
+
+
+def is_image_name(source: StackInput) -> bool:
+    return not source.exists and is_reference(_named_reference(source))
+
+
+def read_image_name(source: StackInput, stack: Stack) -> None:
+    start_from(_named_reference(source), Origin(source.name), stack)
+
+
+def _pulled_reference(source: StackInput) -> str:
+    return re.sub(r"^docker (pull |://)", "", source.statements[0])
+
+
+def is_pull_command(source: StackInput) -> bool:
+    """One line that names an image, with or without `docker pull`."""
+    return len(source.statements) == 1 and is_reference(_pulled_reference(source))
+
+
+def read_pull_command(source: StackInput, stack: Stack) -> None:
+    if len(source.statements) != 1:
+        raise InputError("is not one line that names an image", source.path)
+    origin = next(line.origin for line in source.lines if line.text)
+    start_from(_pulled_reference(source), origin, stack)
 
 
 def start_from(reference: str, origin: Origin, stack: Stack) -> None:
     """Fill a stack with what the image of this name is known to hold."""
-    match = REFERENCE.fullmatch(reference.lower()) if len(reference) < 400 else None
-    owner, name, tag = ((match[1] or "").split("/")[-1], match[2], match[3] or "") if match else ("", "", "")
+    parts = _parse_name(reference.lower())
     image = Image(name=reference, origin=origin, known=False)
-    number = Dotted.find(tag) if tag[:1].isdigit() else None
-    cudnn = re.search(r"cudnn(\d?)", tag)
-    if owner == "nvidia" and name in ("cuda", "cudagl") and number and len(number) > 1:
-        image = replace(_cuda_image(image, number.short), libraries="base" not in tag)
-        image = replace(image, cudnn=Dotted(cudnn[1] or "9") if cudnn else None)
-    elif owner == "nvidia" and number and re.match(r"\d\d\.\d\d(\.\d+)?-(tf\d-)?\w*py", tag):
-        image = _ngc_image(image, number.short, stack, torch=name == "pytorch")
-    elif (owner, name) == ("tensorflow", "tensorflow"):
-        image = _tensorflow_image(image, tag, stack)
-    elif (cuda := cuda_in(tag)) and (torch := _torch_in(name, tag, number)):
-        # Only the official runtime images are not built on nvidia/cuda.
-        on_cuda = "devel" in tag or owner != "pytorch"
-        image = _cuda_image(image, cuda) if on_cuda else replace(image, known=True)
-        image = replace(image, cudnn=Dotted(cudnn[1]) if cudnn and cudnn[1] and on_cuda else None)
-        stack.packages["torch"] = _torch_package(torch, cuda, origin)
-    elif cuda := cuda_in(tag):
-        image = replace(image, cuda=cuda)
-        stack.assumptions.append(f"{reference} holds CUDA {cuda}, as its tag says, and sets no requirement.")
-    elif _WITHOUT_CUDA.fullmatch(name):
-        image = replace(image, known=True)
-        if name == "python" and number and len(number) > 1:
-            stack.python = stack.python or number.short
+    if parts.owner == "nvidia" and parts.name in ("cuda", "cudagl") and parts.minor_version:
+        stack.image = _nvidia_cuda_image(image, parts.minor_version, parts.tag)
+    elif parts.owner == "nvidia" and parts.number and _NGC_TAG.match(parts.tag):
+        stack.image = ngc_image(image, parts.number, stack, has_torch=parts.name == "pytorch")
+    elif (parts.owner, parts.name) == ("tensorflow", "tensorflow"):
+        stack.image = _tensorflow_image(image, parts.tag, stack)
+    elif cuda := cuda_in(parts.tag):
+        stack.image = _tagged_image(image, cuda, parts, stack)
+    elif _WITHOUT_CUDA.fullmatch(parts.name):
+        stack.image = replace(image, known=True)
+        if parts.name == "python":
+            stack.python = stack.python or parts.minor_version
     else:
-        stack.assumptions.append(
-            f"{reference} holds no GPU software and sets no requirement: its contents are not known."
-        )
-    stack.image = image
+        stack.image = image
+        note = f"{reference} holds no GPU software and sets no requirement: its contents are not known."
+        stack.assumptions.append(note)
 
 
-def _torch_in(name: str, tag: str, number: Dotted | None) -> Version | None:
-    named = re.search(r"torch(\d\.\d+(\.\d+)?)", tag)
-    return parse_version(named[1] if named else str(number) if number and name == "pytorch" else "")
-
-
-def _torch_package(version: Version, cuda: Dotted, origin: Origin) -> Package:
-    """The official images took PyTorch from conda for as long as there was a conda build."""
-    if cuda in torch_variants(version.release, conda=True):
-        build = f"py3_cuda{cuda}"
-        return Package(name="torch", origin=origin, version=version, conda=True, build=build, installed=True)
-    return Package(name="torch", origin=origin, version=version, build=f"cuda{cuda}", installed=True)
-
-
-def _cuda_image(image: Image, cuda: Dotted) -> Image:
+def on_nvidia_cuda(image: Image, cuda: Dotted) -> Image:
+    """The image, with what it has from being built on nvidia/cuda."""
     return replace(
         image,
         known=True,
@@ -84,19 +125,55 @@ def _cuda_image(image: Image, cuda: Dotted) -> Image:
     )
 
 
-def _ngc_image(image: Image, release: Dotted, stack: Stack, *, torch: bool, version: Version | None = None) -> Image:
+def _nvidia_cuda_image(image: Image, cuda: Dotted, tag: str) -> Image:
+    image = replace(on_nvidia_cuda(image, cuda), libraries="base" not in tag)
+    if cudnn := _CUDNN_IN_TAG.search(tag):
+        return replace(image, cudnn=Dotted(cudnn[1] or "9"))  # the tags lost the number with cuDNN 9
+    return image
+
+
+def _tagged_image(image: Image, cuda: Dotted, parts: _ImageName, stack: Stack) -> Image:
+    """Anybody's image whose tag names a CUDA version, and perhaps a torch."""
+    torch = _torch_version(parts)
+    if torch is None:
+        stack.assumptions.append(f"{image.name} holds CUDA {cuda}, as its tag says, and sets no requirement.")
+        return replace(image, cuda=cuda)
+    stack.packages["torch"] = image_torch(torch, cuda, image.origin)
+    if parts.owner == "pytorch" and "devel" not in parts.tag:  # only these are not built on nvidia/cuda
+        return replace(image, known=True)
+    cudnn = _CUDNN_IN_TAG.search(parts.tag)
+    return replace(on_nvidia_cuda(image, cuda), cudnn=Dotted(cudnn[1]) if cudnn and cudnn[1] else None)
+
+
+def _torch_version(parts: _ImageName) -> Version | None:
+    if named := re.search(r"torch(\d\.\d+(\.\d+)?)", parts.tag):
+        return parse_version(named[1])
+    if parts.name == "pytorch" and parts.number:
+        return parse_version(str(parts.number))
+    return None
+
+
+def image_torch(version: Version, cuda: Dotted | None, origin: Origin) -> Package:
+    """The official images took PyTorch from conda for as long as there was a conda build."""
+    torch = Package(name="torch", origin=origin, version=version, installed=True)
+    if cuda is None:
+        return torch
+    if cuda in torch_variants(version.release, conda=True):
+        return replace(torch, conda=True, build=f"py3_cuda{cuda}")
+    return replace(torch, build=f"cuda{cuda}")
+
+
+def ngc_image(
+    image: Image, release: Dotted, stack: Stack, *, has_torch: bool, torch_version: Version | None = None
+) -> Image:
     release = Dotted(f"{release[0]}.{release[1]:02}")
     row = find_ngc(release)
-    if torch:
-        # Its own version is not tabled. This one satisfies a later `pip install torch`, and no exact pin.
-        version = version or Version("99.dev0")
-        stack.packages["torch"] = Package(
-            name="torch", origin=image.origin, version=version, build="ngc", installed=True
-        )
+    if has_torch:
+        version = torch_version or _NGC_TORCH
+        torch = Package(name="torch", origin=image.origin, version=version, build="ngc", installed=True)
+        stack.packages["torch"] = torch
     elif row is None and image.cuda is None:
-        stack.problems.append(
-            Incompatibility("other", f"NGC {release} is not in the tables.", image.origin, certain=False)
-        )
+        stack.doubt(f"NGC {release} is not in the tables.", image.origin)
     if row:
         image = replace(image, cuda=image.cuda or row.cuda, cudnn=image.cudnn or row.cudnn)
     return replace(image, known=True, ngc=release, compat="tested")
@@ -104,67 +181,16 @@ def _ngc_image(image: Image, release: Dotted, stack: Stack, *, torch: bool, vers
 
 def _tensorflow_image(image: Image, tag: str, stack: Stack) -> Image:
     version = parse_version(tag.split("-")[0])
-    name = (
-        "tensorflow-cpu"
-        if "gpu" not in tag
-        else "tensorflow-gpu"
-        if version and version.release < (2, 1)
-        else "tensorflow"
-    )
-    stack.packages[name] = Package(name=name, origin=image.origin, version=version, installed=version is not None)
-    rows = [row for row in families_by_package()[name].builds if row.package == name and row.cuda]
-    row = next((row for row in reversed(rows) if version is None or row.holds(version.release)), None)
-    if row is None or row.cuda is None:
-        return image
-    stack.assumptions.append(f"{image.name} is built on nvidia/cuda {row.cuda}, the toolkit of that TensorFlow.")
-    return replace(_cuda_image(image, row.cuda), cudnn=row.cudnn)
-
-
-def apply_requirements(environment: Environment, stack: Stack) -> None:
-    """The variables that change what the container runtime and the driver do."""
-    if (image := stack.image) is None:
-        return
-    stated = {name.upper(): value for name, value in environment.items() if name.startswith("nvidia_require_")}
-    # These two carry lists of mounts, not conditions.
-    stated = {name: value for name, value in stated.items() if not name.startswith("NVIDIA_REQUIRE_JETPACK")}
-    values = {name: value.lower() for name, (value, _) in environment.items()}
-    stack.image = replace(
-        image,
-        requirements=image.requirements | stated,
-        requirement_assumed=image.requirement_assumed and "NVIDIA_REQUIRE_CUDA" not in stated,
-        requirements_off=values.get("nvidia_disable_require", "") in ("1", "t", "true"),
-        jit_cache=values.get("cuda_cache_disable") != "1",
-    )
-
-
-def describe(environment: Environment, name: str, origin: Origin, stack: Stack, *, cut: bool = False) -> None:
-    """Fill a stack from the variables of a built image. With `cut`, its requirement may have lost its end."""
-    values = {variable: value.lower() for variable, (value, _) in environment.items()}
-
-    def number(*variables: str) -> Dotted | None:
-        return next((found for variable in variables if (found := Dotted.find(values.get(variable, "")))), None)
-
-    requirement = values.get("nvidia_require_cuda", "")
-    cuda = number("cuda_version", "nvidia_require_cuda")
-    place = environment.get("cuda_version") or environment.get("nvidia_require_cuda")
-    image = Image(name=name, origin=place[1] if place else origin, known=False, cuda=cuda and cuda.short)
-    image = replace(image, cudnn=number("cudnn_version", "nv_cudnn_version"))
-    torch = parse_version(values.get("pytorch_version", "").lstrip("v"))
-    ngc = next((v for v in values if re.fullmatch(r"nvidia_(pytorch|tensorflow|mxnet|triton_server)_version", v)), "")
-    if (release := number(ngc)) and len(release) > 1:
-        image = replace(image, origin=environment[ngc][1])
-        image = _ngc_image(image, release, stack, torch="pytorch" in ngc, version=torch)
+    if "gpu" not in tag:
+        name = "tensorflow-cpu"
+    elif version and version.release < (2, 1):
+        name = "tensorflow-gpu"
     else:
-        if "_cuda_compat_path" in values:
-            image = replace(image, compat="tested")
-        elif cut and image.cuda and requirement:
-            image = _cuda_image(image, image.cuda)
-            environment = {name: value for name, value in environment.items() if name != "nvidia_require_cuda"}
-        elif "driver" in requirement or "nv_cuda_compat_package" in values:
-            image = replace(image, compat="always")
-        if torch and "torch" not in stack.packages:
-            where = environment["pytorch_version"][1]
-            plain = Package(name="torch", origin=where, version=torch, installed=True)
-            stack.packages["torch"] = _torch_package(torch, image.cuda, where) if image.cuda else plain
-    stack.image = replace(image, known=False)  # variables do not show what later layers installed
-    apply_requirements(environment, stack)
+        name = "tensorflow"
+    stack.packages[name] = Package(name=name, origin=image.origin, version=version, installed=version is not None)
+    for row in reversed(families_by_package()[name].builds):
+        if row.package == name and row.cuda and (version is None or row.holds(version.release)):
+            note = f"{image.name} is built on nvidia/cuda {row.cuda}, the toolkit of that TensorFlow."
+            stack.assumptions.append(note)
+            return replace(on_nvidia_cuda(image, row.cuda), cudnn=row.cudnn)
+    return image

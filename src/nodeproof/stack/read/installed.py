@@ -7,8 +7,9 @@ from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.model import Origin, Stack
 from nodeproof.stack.read.binaries import code_of, scan_file, with_torch_version
-from nodeproof.stack.read.conda import PACKAGE_FILE, add_package_file
-from nodeproof.stack.read.pip import installed_package
+from nodeproof.stack.read.conda_specs import PACKAGE_FILE, add_package_file
+from nodeproof.stack.read.requirement import installed_package
+from nodeproof.stack.read.source import StackInput
 from nodeproof.support.files import MIB, read_text
 
 
@@ -18,30 +19,47 @@ def site_folders(folder: Path) -> list[Path]:
     return list({site.resolve(): site for site in found if next(site.glob("*.dist-info"), None)}.values())
 
 
-def read_installed(sites: Iterable[Path], root: Path | None, stack: Stack, *, scan: bool = True) -> None:
+def read_installed(sites: Iterable[Path], root: Path, stack: Stack, *, scan: bool = True) -> None:
     """With `scan`, torch's own GPU code takes the place of the tables."""
-    for record in sorted(root.glob("conda-meta/*.json")) if root else []:
+    for record in sorted(root.glob("conda-meta/*.json")):
         if file := PACKAGE_FILE.fullmatch(record.name.lower()):
             add_package_file(file, Origin(str(record)), stack)
     for site in sites:
         if site.parent.name.startswith("python3."):
             stack.python = stack.python or Dotted.find(site.parent.name)
-        for folder in sorted(site.glob("*.dist-info")):
-            name, _, version = folder.name.removesuffix(".dist-info").partition("-")
-            package = installed_package(name, version, Origin(str(site), None, f"{name} {version}"))
-            if package is None or package.name in stack.packages:
-                continue
-            if package.name == "torch" and (source := site / "torch" / "version.py").is_file():
-                package = with_torch_version(package, read_text(source, MIB))
-            stack.packages[package.name] = package
-        libraries = sorted(site.glob("torch/lib/libtorch_cuda*.so")) if scan and not stack.code else []
-        if (torch := stack.packages.get("torch")) and libraries:
-            code = code_of({library.name: scan_file(library) for library in libraries}, "torch", torch.origin, "torch")
-            stack.code += [code] if code else []
+        _add_distributions(site, stack)
+        if scan and not stack.code:
+            _add_torch_code(site, stack)
 
 
-def read_folder(path: Path, stack: Stack) -> None:
-    sites = site_folders(path)
-    if not sites and not (path / "conda-meta").is_dir():
-        raise InputError("is a folder, but no Python or conda environment. Name one of its files", path)
-    read_installed(sites, path, stack)
+def _add_distributions(site: Path, stack: Stack) -> None:
+    for folder in sorted(site.glob("*.dist-info")):
+        name, _, version = folder.name.removesuffix(".dist-info").partition("-")
+        package = installed_package(name, version, Origin(str(site), None, f"{name} {version}"))
+        if package is None or package.name in stack.packages:
+            continue
+        if package.name == "torch" and (version_file := site / "torch" / "version.py").is_file():
+            package = with_torch_version(package, read_text(version_file, MIB))
+        stack.packages[package.name] = package
+
+
+def _add_torch_code(site: Path, stack: Stack) -> None:
+    torch = stack.packages.get("torch")
+    if torch is None:
+        return
+    scans = {library.name: scan_file(library) for library in sorted(site.glob("torch/lib/libtorch_cuda*.so"))}
+    if code := code_of(scans, "torch", torch.origin, "torch"):
+        stack.code.append(code)
+
+
+def is_folder(source: StackInput) -> bool:
+    return source.is_folder
+
+
+def read_folder(source: StackInput, stack: Stack) -> None:
+    if not source.is_folder:
+        raise InputError("is not a folder", source.path)
+    sites = site_folders(source.path)
+    if not sites and not (source.path / "conda-meta").is_dir():
+        raise InputError("is a folder, but no Python or conda environment. Name one of its files", source.path)
+    read_installed(sites, source.path, stack)

@@ -1,22 +1,32 @@
-"""A text input as numbered lines, and the options that choose among what it offers."""
+"""An input as the readers see it: a path, its numbered lines, and the options that choose among what it offers."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.model import Origin
-from nodeproof.support.files import MIB, read_text
+from nodeproof.support.files import MIB, looks_binary, read_text
+from nodeproof.support.text import clean_pasted
 
 TEXT_LIMIT = 16 * MIB
 LINE_LIMIT = 100_000
-_SHOWN = 200
+# What comes along when a terminal is copied.
+TERMINAL_NOISE = re.compile(
+    r"(warning|deprecation|note|error):|\[notice\]|using python |.{0,200}[$%>] ?(pip|conda|python|uv)"
+)
+_QUOTED_CHARACTERS = 200
+_AFTER_SCHEME = re.compile(r"(?<=:)//(?:(?!://)\S)+")  # a URL, as far as the next one
 _GUTTER = 5  # this many lines that count up from 1 are a page's line numbers
+_LINE_NUMBER = re.compile(r"\s*\d+(?:[\t |:]|$)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
+    form: str | None = None  # None: tell it from the content
     python: Dotted | None = None
     extras: tuple[str, ...] = ()
     build_args: dict[str, str] = field(default_factory=dict)
@@ -35,12 +45,85 @@ class Line:
         return strip_comment(self.raw).lower()
 
     @property
+    def is_comment(self) -> bool:
+        return self.raw.lstrip().startswith("#")
+
+    @property
     def origin(self) -> Origin:
-        shown = re.sub(r"(?<=://)[^/@\s]+@", "***@", self.raw.strip()[: 10 * _SHOWN])  # a token in an index's address
-        return Origin(str(self.path), self.number, shown if len(shown) <= _SHOWN else f"{shown[:_SHOWN]}...")
+        quoted = _AFTER_SCHEME.sub(_without_credentials, self.raw.strip()[: 10 * _QUOTED_CHARACTERS])
+        if len(quoted) > _QUOTED_CHARACTERS:
+            quoted = f"{quoted[:_QUOTED_CHARACTERS]}..."
+        return Origin(str(self.path), self.number, quoted)
 
     def error(self, cause: str) -> InputError:
         return InputError(cause, self.path, self.number)
+
+
+def _without_credentials(match: re.Match[str]) -> str:
+    url = match.group()
+    if "@" not in url:
+        return url
+    try:
+        parts = urlsplit(url)
+    except ValueError:  # such as a bracket in a password
+        return "//***"
+    if "@" in parts.query + parts.fragment:  # a ? or # in a password hides where the host begins
+        return "//***"
+    credentials = parts.netloc.rpartition("@")[0]
+    return url.replace(credentials, "***", 1) if credentials else url
+
+
+@dataclass(frozen=True)
+class StackInput:
+    """What the user named. Its text is read at the first question about it, and only once, as it may be a pipe."""
+
+    name: str
+    choices: Choices
+    exists: bool
+    is_folder: bool
+    magic: bytes  # the first bytes of a regular file
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name)
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """Never empty."""
+        lines = load_lines(self.path)
+        if not lines:
+            raise InputError("is empty, so it names no GPU software", self.path)
+        return lines
+
+    @cached_property
+    def statements(self) -> list[str]:
+        """The text of each line that is neither a comment nor a terminal's noise."""
+        texts = (line.text for line in self.lines)
+        return [text for text in texts if text and not TERMINAL_NOISE.match(text)]
+
+    @cached_property
+    def header(self) -> str:
+        """The comments at its top, in lower case."""
+        return " ".join(line.raw.lower() for line in self.lines[:20] if line.is_comment)
+
+    def any_line(self, pattern: str) -> bool:
+        return any(map(re.compile(pattern).match, self.statements))
+
+    def most_lines(self, pattern: str) -> bool:
+        matching = list(filter(re.compile(pattern).match, self.statements))
+        return 2 * len(matching) > len(self.statements)
+
+
+def open_input(name: str, choices: Choices) -> StackInput:
+    path = Path(name)
+    magic = b""
+    try:
+        if path.is_file():  # a pipe can be read only once, and is taken as text
+            with path.open("rb") as file:
+                magic = file.read(8)
+        return StackInput(name, choices, exists=path.exists(), is_folder=path.is_dir(), magic=magic)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", path) from error
 
 
 def strip_comment(text: str) -> str:
@@ -48,18 +131,15 @@ def strip_comment(text: str) -> str:
 
 
 def load_lines(path: Path) -> list[Line]:
-    return split_lines(path, read_text(path, TEXT_LIMIT))
-
-
-def split_lines(path: Path, text: str) -> list[Line]:
-    if "\0" in text:
+    """The lines that are not blank, without what a copy from a terminal or a page adds."""
+    text = read_text(path, TEXT_LIMIT)
+    if looks_binary(text):
         raise InputError("is neither text nor a wheel, library or object file", path)
-    text = re.sub(r"\x1b\[[0-9;]*m", "", text)  # a terminal's colours
-    rows = text.replace("\xa0", " ").replace("\ufeff", "").split("\n")
+    rows = clean_pasted(text).split("\n")
     if len(rows) > LINE_LIMIT:
         raise InputError(f"has more than the limit of {LINE_LIMIT:,} lines", path)
     lines = [Line(path, number, row) for number, row in enumerate(rows, start=1) if row.strip()]
-    return _without_line_numbers([line for line in lines if not line.raw.lstrip().startswith(("```", "// "))])
+    return _without_line_numbers([line for line in lines if not line.raw.lstrip().startswith("// ")])
 
 
 def _without_line_numbers(lines: list[Line]) -> list[Line]:
@@ -69,28 +149,38 @@ def _without_line_numbers(lines: list[Line]) -> list[Line]:
         start = end = words.index("1")
         while end < len(words) and words[end] == str(end - start + 1):
             end += 1
-        if end - start >= min(_GUTTER, max(len(words) - end, 2)):
+        lines_after = len(words) - end
+        if end - start >= min(_GUTTER, max(lines_after, 2)):
             return lines[end:]
-    numbered = [re.match(r"\s*\d+(?:[\t |:]|$)", line.raw) for line in lines]
-    if len(lines) > 1 and all(numbered):
-        rest = [Line(line.path, line.number, line.raw[m.end() :]) for line, m in zip(lines, numbered, strict=True) if m]
-        return [line for line in rest if line.raw.strip()]
+    if len(lines) > 1 and all(_LINE_NUMBER.match(line.raw) for line in lines):
+        unnumbered = [replace(line, raw=_LINE_NUMBER.sub("", line.raw, count=1)) for line in lines]
+        return [line for line in unnumbered if line.raw.strip()]
     return lines
+
+
+def as_document(lines: list[Line]) -> str:
+    """The text again, with every line at its own number, so that a parser's errors name the right one."""
+    rows = {line.number: line.raw for line in lines}
+    return "\n".join(rows.get(number, "") for number in range(1, max(rows, default=0) + 1))
 
 
 def join_continued(lines: list[Line], mark: str = "\\") -> list[Line]:
     """Join each line that ends in `mark` to the next, passing over comments between them."""
-    joined: list[Line] = []
+    joined = []
     pending: list[Line] = []
+    parts: list[str] = []
     for line in lines:
-        if line.raw.lstrip().startswith("#"):
+        if line.is_comment:
             continue
         pending.append(line)
-        if not strip_comment(line.raw).endswith(mark) or line is lines[-1]:
-            parts = [strip_comment(part.raw).removesuffix(mark) for part in pending[:-1]]
-            joined.append(Line(line.path, pending[0].number, " ".join([*parts, line.raw.strip().removesuffix(mark)])))
-            pending = []
+        text = strip_comment(line.raw)
+        if text.endswith(mark) and line is not lines[-1]:
+            parts.append(text.removesuffix(mark))
+            continue
+        parts.append(line.raw.strip().removesuffix(mark))
+        joined.append(replace(pending[0], raw=" ".join(parts)))
+        pending.clear()
+        parts.clear()
     if pending:
-        parts = [strip_comment(part.raw).removesuffix(mark) for part in pending]
-        joined.append(Line(pending[0].path, pending[0].number, " ".join(parts)))
+        joined.append(replace(pending[0], raw=" ".join(parts)))
     return joined

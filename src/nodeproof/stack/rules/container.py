@@ -6,7 +6,7 @@ from nodeproof.catalog.cuda import Segment, find_toolkit
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.machines import Machine
 from nodeproof.stack.model import Image, Reasoning
-from nodeproof.stack.rules.requirement import MalformedRequirement, satisfies
+from nodeproof.stack.rules.image_requirement import MalformedRequirement, satisfies
 
 # What the driver may report as the brand. It varies with the driver's age.
 _BRANDS: dict[Segment | None, tuple[str, ...]] = {

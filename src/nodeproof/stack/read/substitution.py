@@ -1,0 +1,59 @@
+"""The variables of a Dockerfile: $NAME, and ${NAME} with the shell's operators."""
+
+import re
+from fnmatch import fnmatch
+
+from nodeproof.stack.read.shell import MAX_COMMAND
+from nodeproof.stack.read.source import Line
+
+_VARIABLE = re.compile(
+    r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?:(?P<operator>:?[-+]|//?|%%?|##?)(?P<operand>[^{}]*))?\})"
+)
+# Trimming tries the pattern at every position, so both are kept short.
+_LONGEST_TRIMMED = 200
+_LONGEST_PATTERN = 50
+
+
+def expand(text: str, variables: dict[str, str], line: Line, *, keep_unset: bool = False) -> str:
+    size = 0
+
+    def substitute(match: re.Match[str]) -> str:
+        nonlocal size
+        parts = match.groupdict(default="")
+        name = parts["bare"] or parts["braced"]
+        value = _apply(variables.get(name.lower()), parts["operator"], parts["operand"])
+        if value is None:
+            return match.group() if keep_unset else ""
+        size += len(value)
+        if size > MAX_COMMAND:
+            raise line.error(f"the variables expand to more than the limit of {MAX_COMMAND:,} characters")
+        return value
+
+    return _VARIABLE.sub(substitute, text)
+
+
+def _apply(value: str | None, operator: str, operand: str) -> str | None:
+    if operator in ("-", ":-"):
+        return value or operand
+    if value is None or not operator:
+        return value
+    if operator in ("+", ":+"):
+        return operand if value else ""
+    if operator in ("/", "//"):
+        old, _, new = operand.partition("/")
+        return value.replace(old.replace("\\", ""), new, -1 if operator == "//" else 1)
+    return _trim(value, operator, operand[:_LONGEST_PATTERN])
+
+
+def _trim(value: str, operator: str, pattern: str) -> str:
+    """# removes the shortest prefix that matches and % the shortest suffix. Doubled, they remove the longest."""
+    if len(value) >= _LONGEST_TRIMMED:
+        return value
+    positions = range(len(value) + 1)
+    if operator.startswith("#"):
+        remainders = [value[position:] for position in positions if fnmatch(value[:position], pattern)]
+    else:
+        remainders = [value[:position] for position in positions if fnmatch(value[position:], pattern)]
+    if operator in ("##", "%%"):
+        return min(remainders, key=len, default=value)
+    return max(remainders, key=len, default=value)

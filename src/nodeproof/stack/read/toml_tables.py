@@ -1,0 +1,59 @@
+"""What the readers of project and lock files share: TOML in lower case, in which any value may have the wrong type."""
+
+import re
+import tomllib
+from typing import Any
+
+from packaging.markers import InvalidMarker, Marker
+
+from nodeproof.errors import InputError
+from nodeproof.stack.model import Stack
+from nodeproof.stack.read.requirement import LONGEST_REQUIREMENT, applies
+from nodeproof.stack.read.source import StackInput, as_document
+
+TomlTable = dict[str, Any]
+# TOML takes these only in lower case. The rest is lowered after parsing, as two keys may differ by case alone.
+_CASED_SYNTAX = re.compile(r"\b(true|false|inf|nan)\b|\\[btnfru]", re.IGNORECASE)
+
+
+def is_toml(source: StackInput) -> bool:
+    return source.any_line(r"\[\[?(project|tool\.|build-system|packages?\]|dependency-groups)")
+
+
+def parse_toml(source: StackInput) -> TomlTable:
+    text = _CASED_SYNTAX.sub(lambda match: match.group().lower(), as_document(source.lines))
+    try:
+        return dict(_lowered(tomllib.loads(text)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not valid TOML: {error}", source.path) from error
+
+
+def _lowered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.lower(): _lowered(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_lowered, value))
+    return value.lower() if isinstance(value, str) else value
+
+
+def table_at(value: Any, *keys: str) -> TomlTable:
+    """The table under these keys. It is empty if there is none."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def marker_holds(marker: Any, stack: Stack) -> bool:
+    """A marker that is missing or cannot be read holds."""
+    if not marker or len(str(marker)) > LONGEST_REQUIREMENT:
+        return True
+    try:
+        return applies(Marker(str(marker)), stack)
+    except (InvalidMarker, RecursionError):
+        return True
