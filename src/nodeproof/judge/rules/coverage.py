@@ -60,7 +60,7 @@ def judge_completion(run: Run) -> Iterator[Finding]:
     stopped = defaultdict[_Stop, list[str]](list)
     for result in run.checks:
         if result.status in COMPLETED:
-            for finding in (*_work_findings(result), *_share_findings(run, result)):
+            for finding in _work_findings(result):
                 yield replace(finding, gpu=result.gpu, check=result.name)
         elif result.status in UNFINISHED and result.cause not in _TOLD_ELSEWHERE:
             gpu = None if result.cause == "interrupted" else result.gpu
@@ -91,31 +91,14 @@ def _work_findings(result: Result) -> Iterator[Finding]:
         message = f"{subject} made no progress: {', '.join(stalled)} is zero."
         yield Finding("no-progress", "fail", message, "Reboot the host.")
     unverified = [measurement.metric for measurement in result.measurements if not measurement.verified]
-    if unverified and not _saw_a_fault(result):
+    saw_a_fault = any(finding.severity == "fail" for finding in result.observed)
+    if unverified and not saw_a_fault:
         yield Finding.not_tested("unverified", f"{subject} could not verify {', '.join(unverified)}.", _AGAIN)
-
-
-def _share_findings(run: Run, result: Result) -> Iterator[Finding]:
-    if result.gpu is None or _saw_a_fault(result):
-        return
-    floors = {"covered": run.limits.memory_covered * result.settings.get("share", 1), "sms_covered": 1.0}
-    for measurement in result.measurements:
-        if (wanted := floors.get(measurement.metric)) is None:
-            continue
-        measurement.expected, measurement.basis = wanted, "the floor for a complete test"
-        if measurement.value < wanted:
-            what = "memory" if measurement.metric == "covered" else "SMs"
-            message = f"{result.name} on GPU {result.gpu} reached only {measurement.value:.0%} of the GPU's {what}."
-            yield Finding.not_tested("partly-covered", message, "Check again when no other process is using the GPU.")
 
 
 def _shows_no_progress(measurement: Measurement) -> bool:
     # An adapter's rate is what its link negotiated, and no work of ours.
     return measurement.role == "speed" and measurement.area != "adapter" and measurement.value <= 0
-
-
-def _saw_a_fault(result: Result) -> bool:
-    return any(finding.severity == "fail" for finding in result.observed)
 
 
 def _on_gpu(index: int | None) -> str:
