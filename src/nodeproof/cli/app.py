@@ -36,10 +36,13 @@ def build_app(wanted: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [wanted] if wanted in names else names:
+    if wanted in names:
+        names = [wanted]
+    for name in names:
         command = import_module(f"{commands.__name__}.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:  # a summary that is given is wrapped, whereas one that Typer derives is cut short
-            app.command(name, short_help=(inspect.getdoc(command) or "").partition("\n\n")[0])(command)
+            summary, _, _ = (inspect.getdoc(command) or "").partition("\n\n")
+            app.command(name, short_help=summary)(command)
     return app

@@ -6,7 +6,8 @@ from nodeproof.cli.streams import guard_streams
 from nodeproof.errors import InputError
 from nodeproof.support.text import printable
 
-_BAD_INPUT, _INCOMPLETE = 2, 3
+_BAD_INPUT = 2
+_INCOMPLETE = 3
 _TYPER_INTERRUPTED = 130
 
 
@@ -24,7 +25,9 @@ def _run() -> int | str | None:
     try:
         from nodeproof.cli.app import build_app  # here, since Ctrl-C or a missing dependency can end an import
 
-        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="nodeproof")
+        command = sys.argv[1] if len(sys.argv) > 1 else None
+        app = build_app(command)
+        app(prog_name="nodeproof")
     except (SystemExit, KeyboardInterrupt) as ending:
         if isinstance(ending, SystemExit) and ending.code != _TYPER_INTERRUPTED:
             return ending.code

@@ -21,7 +21,8 @@ def run(context: Context, settings: Settings) -> None:
     from nodeproof.stack.machines import machines_of
 
     inventory = context.inventory
-    if not (machines := machines_of(inventory)):
+    machines = machines_of(inventory)
+    if not machines:
         raise NotApplicable("there is no GPU" if not inventory.gpus else "no GPU is both visible and described")
     if inventory.torch is None:
         raise NotApplicable("torch is not installed")
