@@ -14,11 +14,13 @@ import msgspec
 import pytest
 import torch
 from helpers import h100
-from helpers.commandline import COMMAND, ROOT, environment, nodeproof
+from helpers.commandline import COMMAND, ROOT, environment, first_on_path, nodeproof
 
 from nodeproof.records.run import load_run
 from nodeproof.runner.options import Options
 from nodeproof.runner.supervisor import Observer, run_node
+
+pytestmark = pytest.mark.slow
 
 NO_GPU = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
 
@@ -119,7 +121,7 @@ def test_a_gpu_that_cannot_be_tested_is_never_a_pass(tmp_path, edits, variables,
 
 def test_a_broken_torch_is_incomplete_and_says_why(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('libcudnn.so.9: cannot open shared object file')")
-    paths = {"PYTHONPATH": os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])}
+    paths = first_on_path(tmp_path)
     status, run = check("--only", "gpu.launch,gpu.gemm,gpu.health", env=h100.recording(tmp_path) | paths)
     assert (status, codes(run)) == (3, {"torch-unusable"})
     assert "libcudnn.so.9" in run["findings"][0]["message"]
@@ -195,7 +197,7 @@ def test_another_package_adds_a_check_through_an_entry_point(tmp_path):
     (tmp_path / "site_check-1.dist-info" / "entry_points.txt").write_text(
         "[nodeproof.checks]\nfans = site_check:CHECK\n"
     )
-    _, run = check("--only", "site", env={"PYTHONPATH": os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])})
+    _, run = check("--only", "site", env=first_on_path(tmp_path))
     assert [(m["value"], m["spread"], m["samples"]) for m in run["checks"][0]["measurements"]] == [(2, 1.25, 3)]
 
 

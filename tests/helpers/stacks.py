@@ -5,6 +5,7 @@ import struct
 import tempfile
 from pathlib import Path
 
+from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.stack.answer import answer
 from nodeproof.stack.machines import Machine, parse_driver, parse_gpu
 from nodeproof.stack.read.detect import read_stack
@@ -65,3 +66,7 @@ def library(*containers):
     body = b"".join(containers)
     header = struct.pack("<4sBBB9xHHI16xQI6xHH2x", b"\x7fELF", 2, 1, 1, 3, 62, 1, 64 + len(body), 0, 64, 1)
     return header + body + bytes(64)
+
+
+def inventory_of(driver, name, capability, torch=None):
+    return Inventory(driver=driver, torch=torch, gpus=[Gpu(index=i, name=name, capability=capability) for i in (0, 1)])

@@ -17,7 +17,7 @@ from nodeproof.stack.fatbin import FATBIN_MAGIC, DamagedBinary, scan_binary
 from nodeproof.stack.read.detect import read_stack
 from nodeproof.stack.targets import spell
 
-quick = settings(max_examples=200, deadline=None, derandomize=True, database=None)
+repeatable = settings(max_examples=200, deadline=None, derandomize=True, database=None)
 H100 = "580.95.05 H100"
 targets = st.from_regex(r"sm_[5-9][0-9][af]?|compute_1[0-2][0-3][af]?@[7-9]\.[0-8]", fullmatch=True)
 
@@ -33,6 +33,7 @@ def wheel(path, name, files):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize(
     ("options", "expected"),
@@ -99,6 +100,7 @@ def test_a_wheel_without_gpu_code(tmp_path):
     assert "holds no CUDA code" in judge_file(wheel(tmp_path / "b.whl", "six-1.0", {}), H100).message
 
 
+@pytest.mark.slow
 def test_damaged_and_oversized_binaries_are_refused(tmp_path):
     whole, path = library(fatbin("sm_90")), tmp_path / "input"
     huge = whole.replace(FATBIN_MAGIC + struct.pack("<Q", 80), FATBIN_MAGIC + struct.pack("<Q", 1 << 60))
@@ -123,7 +125,8 @@ def test_a_container_across_two_reads(before):
     assert scan(library(bytes((4 << 20) - 64 - before), fatbin("sm_90"), fatbin("sm_90"))).containers.total() == 2
 
 
-@quick
+@pytest.mark.slow
+@repeatable
 @given(st.lists(st.tuples(st.lists(targets, min_size=1, max_size=4), st.integers(0, 40)), max_size=5))
 def test_every_target_is_found(containers):
     found = scan(library(*(fatbin(*entries) + bytes(gap) for entries, gap in containers))).containers
@@ -131,7 +134,8 @@ def test_every_target_is_found(containers):
     assert sorted(sorted(spell(targets).split()) for targets in found.elements()) == sorted(expected)
 
 
-@quick
+@pytest.mark.slow
+@repeatable
 @given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 255)), max_size=6), st.integers(0, 400))
 def test_damage_gives_a_result_or_a_refusal(changes, length):
     data = bytearray(library(fatbin("sm_90", "compute_90@8.4"), fatbin("sm_80")))

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.answer import answer
-from nodeproof.stack.read.detect import read_stack
+from nodeproof.stack.read.detect import FORM_NAMES, read_stack
+from nodeproof.stack.read.source import Choices
 from nodeproof.stack.resolve.builds import resolve
 
 FORMS = sorted((FIXTURES / "forms").iterdir())
 CASES = sorted((FIXTURES / "cases").iterdir())
-quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+repeatable = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -152,9 +153,38 @@ def test_nothing_is_executed(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_token_in_an_address_is_not_shown():
-    text = "pip install torch==1.13.1 --extra-index-url https://me:secret@example.org/simple"
-    assert "secret" not in repr(judge_text(text, "535.54.03 H100"))
+@pytest.mark.parametrize("password", ["secret", "a@secret", "secret#1", "secret?1", "[secret", "a,secret"])
+def test_a_password_in_an_address_is_not_shown(password):
+    indexes = f"https://me:{password}@example.org/simple,https://secret@example.com"
+    found = judge_text(f"pip install torch==1.13.1 --extra-index-url {indexes}", "535.54.03 H100")
+    assert "torch==1.13.1" in found.origin.text and "secret" not in repr(found)
+
+
+def test_a_revision_in_an_address_is_not_taken_for_a_password():
+    text = "git+https://example.org/pytorch.git@v2.4.0#egg=torch"
+    assert judge_text(text, "535.54.03 H100").origin.text == text
+
+
+def test_keys_of_a_project_may_differ_by_case_alone():
+    text = '[project]\ndependencies = ["torch==2.4.0"]\n[tool.env]\nno_proxy = TRUE\nNO_PROXY = true'
+    assert judge_text(text, "535.54.03 H100").verdict == "runs"
+
+
+def test_a_named_form_outranks_the_content():
+    text = "torch==2.4.0\nWe also need these.\nAnd those."
+    with pytest.raises(InputError, match="--form"):
+        stack_of(text)
+    assert list(stack_of(text, form="conda-list").packages) == ["torch"]
+    assert read_stack("ubuntu", Choices(form="image")).image.known
+
+
+@pytest.mark.parametrize("form", FORM_NAMES)
+def test_the_wrong_form_gives_a_stack_or_a_clear_error(form, tmp_path):
+    (tmp_path / "comment").write_text("# nothing")
+    (tmp_path / "binary").write_bytes(library(fatbin("sm_90")))
+    for path in [*FORMS, *tmp_path.iterdir(), tmp_path, tmp_path / "absent"]:
+        with contextlib.suppress(InputError):
+            resolve(read_stack(str(path), Choices(form=form)))
 
 
 def test_installed_environment_is_read_without_importing_it(tmp_path):
@@ -176,7 +206,8 @@ def test_installed_conda_environment(tmp_path):
     assert judge_file(tmp_path, "470.57.02 A100").cause == "cpu-only-build"
 
 
-@quick
+@pytest.mark.slow
+@repeatable
 @given(st.data())
 def test_damaged_text_gives_an_answer_or_a_clear_error(data):
     text = data.draw(st.sampled_from(FORMS)).read_text()
@@ -188,7 +219,8 @@ def test_damaged_text_gives_an_answer_or_a_clear_error(data):
         assert answer(stack_of(text), machine("570.26 RTX 5090")).verdict in ("runs", "fails", "unknown")
 
 
-@quick
+@pytest.mark.slow
+@repeatable
 @given(
     st.sampled_from([("1.12.1", "11.3"), ("1.13.1", "11.7"), ("2.1.0", "11.8"), ("2.5.1", "12.4")]),
     st.lists(st.from_regex(r"lib[a-z]{1,8}", fullmatch=True), max_size=5),
