@@ -1,5 +1,6 @@
 """Every name that SuperBench registers, and what a config's entry asks of them."""
 
+import difflib
 from dataclasses import dataclass
 
 from nodeproof.errors import unknown_name
@@ -18,21 +19,13 @@ _REASONS = {
 }
 _DOCKER = "It runs inside a Docker image of its own, and nodeproof starts no containers."
 
-BENCHMARKS: dict[str, Benchmark] = {
-    benchmark.name: benchmark
-    for benchmark in (
-        *(
-            b
-            for family in (products, libraries, gpu, copies, collectives, fabric, host, disk, models)
-            for b in family.ALL
-        ),
-        *(Benchmark(name=name, run=None, how=reason) for name, reason in _REASONS.items()),
-        *(
-            Benchmark(name=name, run=None, how=_DOCKER, type="docker")
-            for name in ("fambench", "onnxruntime-ort-models")
-        ),
-    )
-}
+_FAMILIES = (products, libraries, gpu, copies, collectives, fabric, host, disk, models)
+_AVAILABLE = [benchmark for family in _FAMILIES for benchmark in family.ALL]
+_UNAVAILABLE = [
+    *(Benchmark(name=name, run=None, how=reason) for name, reason in _REASONS.items()),
+    *(Benchmark(name=name, run=None, how=_DOCKER, type="docker") for name in ("fambench", "onnxruntime-ort-models")),
+]
+BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in _AVAILABLE + _UNAVAILABLE}
 
 
 @dataclass
@@ -48,7 +41,8 @@ class Item:
 def items_of(entry: Entry) -> list[Item]:
     name = entry.name.partition(":")[0]
     prefixes = ["" if framework == "none" else f"{framework}-" for framework in entry.frameworks or ["none"]]
-    if name != "model-benchmarks" and not (name == entry.name and name.endswith("_models")):
+    is_model_group = name == "model-benchmarks" or (name == entry.name and name.endswith("_models"))
+    if not is_model_group:
         return [_item(entry.name, prefix + name, entry) for prefix in prefixes]
     if not entry.models:
         return [Item(entry.name, obstacle=Failure(ReturnCode.BAD_ARGUMENT, "a model group needs `models`"))]
@@ -64,15 +58,18 @@ def stands_for_all(items: list[Item]) -> bool:
 
 def _item(label: str, name: str, entry: Entry) -> Item:
     if (benchmark := BENCHMARKS.get(name)) is None:
-        reason = unknown_name("benchmark", name, BENCHMARKS)
-        if f"pytorch-{name}" in BENCHMARKS:
-            reason = f"{name} needs `frameworks: [pytorch]`."
-        elif "Choose from" in reason:
-            reason = f"unknown benchmark {name!r}. `nodeproof sb benchmark list` shows the names."
-        return Item(label, obstacle=Failure(ReturnCode.BAD_ARGUMENT, reason))
+        return Item(label, obstacle=Failure(ReturnCode.BAD_ARGUMENT, _unknown(name)))
     if benchmark.run is None:
         return Item(label, benchmark, obstacle=Failure(ReturnCode.UNSUPPORTED, benchmark.how))
     try:
         return Item(label, benchmark, benchmark.values(entry.parameters))
     except Failure as failure:
         return Item(label, benchmark, obstacle=failure)
+
+
+def _unknown(name: str) -> str:
+    if f"pytorch-{name}" in BENCHMARKS:
+        return f"{name} needs `frameworks: [pytorch]`."
+    if difflib.get_close_matches(name.lower(), BENCHMARKS):
+        return unknown_name("benchmark", name, BENCHMARKS)
+    return f"unknown benchmark {name!r}. `nodeproof sb benchmark list` shows the names."  # too many to list here

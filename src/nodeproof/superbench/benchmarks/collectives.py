@@ -1,9 +1,11 @@
 """Work across GPUs: nccl-bw, sharding-matmul, computation-communication-overlap and dist-inference."""
 
+import math
 import re
 import statistics
 from typing import TYPE_CHECKING
 
+from nodeproof.superbench.benchmarks.facts import STEP_MILLISECONDS, required
 from nodeproof.superbench.benchmarks.products import sides, steps
 from nodeproof.superbench.benchmarks.spec import (
     DISTRIBUTED,
@@ -36,52 +38,71 @@ def _bytes(text: str) -> int:
 
 
 def _sizes(values: Values) -> list[int]:
-    least, most = max(_bytes(values.minbytes), 4), _bytes(values.maxbytes)
+    least = max(_bytes(values.minbytes), 4)
+    most = _bytes(values.maxbytes)
     if least > most:
         raise ValueError("minbytes is more than maxbytes")
-    return [size for step in range(64) if (size := least * values.stepfactor**step) <= most]
+    sizes = (least * values.stepfactor**step for step in range(64))
+    return [size for size in sizes if size <= most]
 
 
-def _nccl(session: "BenchmarkContext", values: Values) -> None:
-    sizes, operation, ranks = _sizes(values), _OPERATIONS[values.operation], values.ngpus * session.group.ranks
-    settings = {"min_bytes": sizes[0], "max_bytes": sizes[-1], "factor": values.stepfactor, "operations": [operation]}
-    result = session.together("net.collectives", settings | {"seconds": _SECONDS_FOR_A_SIZE * len(sizes)}, ranks)
+def _nccl(context: "BenchmarkContext", values: Values) -> None:
+    sizes = _sizes(values)
+    operation = _OPERATIONS[values.operation]
+    ranks = values.ngpus * context.group.ranks
+    settings = {
+        "min_bytes": sizes[0],
+        "max_bytes": sizes[-1],
+        "factor": values.stepfactor,
+        "operations": [operation],
+        "seconds": _SECONDS_FOR_A_SIZE * len(sizes),
+    }
+    result = context.together("net.collectives", settings, ranks)
     if values.data_type != "float":
-        session.note(f"messages of the same size in float stand in for {values.data_type}")
-    serial, parallel = (session.variable(f"SB_MODE_{name}_INDEX") for name in ("SERIAL", "PARALLEL"))
-    prefix = f"{values.operation}_{serial}_{parallel}:" if serial and parallel else f"{values.operation}_"
-    measured = [found for found in result.measurements if found.verified and found.metric == f"{operation}_time"]
-    factor = bus_factor(operation, total := ranks * len(session.group.hosts))
-    if total == 1:
-        session.note("with one rank nothing crosses a link, so the figures say nothing of bandwidth")
-    for found in measured:  # SuperBench has all three figures at every size, even for one rank
-        rate = (found.size or 0) / found.value / 1000
-        for kind, value in (("time", found.value), ("algbw", rate), ("busbw", rate * factor)):
-            session.report(f"{prefix}{found.size}_{kind}", value)
-    if 0 < 2 * (largest := max((found.size or 0 for found in measured), default=0)) <= 1.01 * sizes[-1]:
-        session.note(f"sizes above {largest:,} bytes are left out: the copies that verify them do not fit in memory")
+        context.note(f"messages of the same size in float stand in for {values.data_type}")
+    world_size = ranks * len(context.group.hosts)
+    if world_size == 1:
+        context.note("with one rank nothing crosses a link, so the figures say nothing of bandwidth")
+    prefix = _nccl_prefix(context, values.operation)
+    times = [each for each in result.measurements if each.verified and each.metric == f"{operation}_time"]
+    for time in times:  # SuperBench has all three figures at every size, even for one rank
+        rate = (time.size or 0) / time.value / 1000
+        context.report(f"{prefix}{time.size}_time", time.value)
+        context.report(f"{prefix}{time.size}_algbw", rate)
+        context.report(f"{prefix}{time.size}_busbw", rate * bus_factor(operation, world_size))
+    largest = max((time.size or 0 for time in times), default=0)
+    if 0 < 2 * largest <= 1.01 * sizes[-1]:
+        context.note(f"sizes above {largest:,} bytes are left out: the copies that verify them do not fit in memory")
 
 
-def _step_times(session: "BenchmarkContext", check: str, values: Values, **settings: object) -> dict[str, float]:
+def _nccl_prefix(context: "BenchmarkContext", operation: str) -> str:
+    """Under a traffic pattern, a metric also names its round and its group."""
+    serial = context.variable("SB_MODE_SERIAL_INDEX")
+    parallel = context.variable("SB_MODE_PARALLEL_INDEX")
+    return f"{operation}_{serial}_{parallel}:" if serial and parallel else f"{operation}_"
+
+
+def _step_times(context: "BenchmarkContext", check: str, values: Values, **settings: object) -> dict[str, float]:
     counts = {"warm_up": values.num_warmup, "steps": values.num_steps}
-    result = session.together(check, settings | counts, session.group.ranks)
-    return {str(found.part): found.value for found in result.measurements if found.verified}
+    result = context.together(check, settings | counts, context.group.ranks)
+    return {str(measurement.part): measurement.value for measurement in result.measurements if measurement.verified}
 
 
-def _sharding(session: "BenchmarkContext", values: Values) -> None:
-    shape, joins = {"rows": values.n, "depth": values.k, "columns": values.m}, [_OPERATIONS[m] for m in values.mode]
-    for name, milliseconds in _step_times(session, "net.shards", values, joins=joins, **shape).items():
-        session.report(f"{name.replace('_', '')}_time", milliseconds, "max")
+def _sharding(context: "BenchmarkContext", values: Values) -> None:
+    shape = {"rows": values.n, "depth": values.k, "columns": values.m}
+    joins = [_OPERATIONS[mode] for mode in values.mode]
+    for name, milliseconds in _step_times(context, "net.shards", values, joins=joins, **shape).items():
+        context.report(f"{name.replace('_', '')}_time", milliseconds, "max")
 
 
-def _overlap(session: "BenchmarkContext", values: Values) -> None:
+def _overlap(context: "BenchmarkContext", values: Values) -> None:
     shape = {"rows": values.m, "depth": values.k, "columns": values.n, "message": values.p * values.q}
     work = {"kernels": values.kernel, "ratio": values.ratio, "rounds": _ROUNDS_IN_A_STEP}
-    for name, milliseconds in _step_times(session, "net.overlap", values, **shape, **work).items():
-        session.report(f"{name}_time", milliseconds, rank=None)
+    for name, milliseconds in _step_times(context, "net.overlap", values, **shape, **work).items():
+        context.report(f"{name}_time", milliseconds, rank=None)
 
 
-def _inference(session: "BenchmarkContext", values: Values) -> None:
+def _inference(context: "BenchmarkContext", values: Values) -> None:
     layer = {
         "computation": values.computation_kernel,
         "communication": _OPERATIONS[values.communication_kernel],
@@ -96,12 +117,13 @@ def _inference(session: "BenchmarkContext", values: Values) -> None:
         "warm_up": values.num_warmup,
         "steps": values.num_steps,
     }
-    result = session.together("net.layers", settings, session.group.ranks)
-    if any(found.verified for found in result.measurements):
-        times = sorted(result.facts["step_ms"])
-        session.report("step_times", statistics.fmean(times), "max")
-        for rank in PERCENTILES:
-            session.report(f"step_times_{rank}", times[-int(-len(times) * float(rank) // 100) - 1], "max")
+    result = context.together("net.layers", settings, context.group.ranks)
+    if any(measurement.verified for measurement in result.measurements):
+        times = sorted(required(STEP_MILLISECONDS, result))
+        context.report("step_times", statistics.fmean(times), "max")
+        for percentile in PERCENTILES:
+            nearest_rank = math.ceil(len(times) * float(percentile) / 100)
+            context.report(f"step_times_{percentile}", times[nearest_rank - 1], "max")
 
 
 def _unused(**defaults: object) -> tuple[Parameter, ...]:

@@ -24,11 +24,11 @@ _TESTS = {
 }  # fmt: skip
 _BLOCK = {"seq": 128 * 1024, "rand": 4096}
 _FIXED = {"ioengine": "libaio", "direct": 1, "thread": 1, "randrepeat": 1, "norandommap": 1, "lat_percentiles": 1}
-Job = dict[str, object]  # fio's options
+FioOptions = dict[str, object]
 
 
-def _jobs(values: Values) -> list[Job]:
-    jobs: list[Job] = []
+def _jobs(values: Values) -> list[FioOptions]:
+    jobs: list[FioOptions] = []
     if values.enable_seq_precond:
         jobs.append({"name": "seq_precond", "rw": "write", "bs": _BLOCK["seq"], "iodepth": 64, "loops": 2})
     if values.rand_precond_time:
@@ -46,7 +46,7 @@ def _jobs(values: Values) -> list[Job]:
     return jobs
 
 
-def _writes(job: Job) -> bool:
+def _writes(job: FioOptions) -> bool:
     return job["rw"] not in ("read", "randread")
 
 
@@ -56,7 +56,7 @@ def _validate(values: Values) -> None:
 
 
 @contextmanager
-def _target(path: Path, *, writes: bool, permitted: bool, size: int) -> Iterator[Job]:
+def _target(path: Path, *, writes: bool, permitted: bool, size: int) -> Iterator[FioOptions]:
     """fio's options for a device, a file or a folder. Write tests on the last two get a scratch file."""
     try:
         mode = path.stat().st_mode
@@ -73,7 +73,10 @@ def _target(path: Path, *, writes: bool, permitted: bool, size: int) -> Iterator
     elif stat.S_ISBLK(mode) or (stat.S_ISREG(mode) and not writes):
         yield {"filename": path, "readonly": None}
     elif stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-        folder, size = (path, size) if stat.S_ISDIR(mode) else (path.parent, path.stat().st_size)
+        folder = path
+        if stat.S_ISREG(mode):
+            folder = path.parent
+            size = path.stat().st_size
         if 2 * size > shutil.disk_usage(folder).free:
             raise Failure(
                 ReturnCode.EXECUTION,
@@ -119,28 +122,33 @@ def read_fio(output: str) -> dict[str, float]:
     return figures
 
 
-def _disk(session: "BenchmarkContext", values: Values) -> None:
-    fio, jobs = session.find("fio"), _jobs(values)
+def _arguments(target: FioOptions, job: FioOptions, verify: str | None) -> list[str]:
+    options = {"output-format": "json", **_FIXED, "group_reporting": 1, **target, **job}
+    if verify and _writes(job):
+        options["verify"] = verify
+    options["filename"] = str(options["filename"]).replace(":", r"\:")  # a colon separates fio's files
+    return [f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items()]
+
+
+def _disk(context: "BenchmarkContext", values: Values) -> None:
+    fio = context.find("fio")
+    jobs = _jobs(values)
     if not values.block_devices or not jobs:
-        session.note("nothing was tested: it needs block_devices, and a test with a runtime")
-    for path in (Path(name).absolute() for name in values.block_devices):
+        context.note("nothing was tested: it needs block_devices, and a test with a runtime")
+    writes = any(map(_writes, jobs))
+    for device in values.block_devices:
+        path = Path(device).absolute()
         try:
-            with _target(
-                path, writes=any(map(_writes, jobs)), permitted=session.raw_writes, size=values.file_size
-            ) as target:
+            with _target(path, writes=writes, permitted=context.raw_writes, size=values.file_size) as target:
                 for job in jobs:
-                    verify = {"verify": values.verify} if values.verify and _writes(job) else {}
-                    options = {"output-format": "json", **_FIXED, "group_reporting": 1, **target, **job, **verify}
-                    options["filename"] = str(options["filename"]).replace(":", r"\:")  # a colon separates fio's files
-                    words = [f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items()]
                     with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:  # for fio's state files
-                        output = session.program([fio, *words], folder)
+                        output = context.program([fio, *_arguments(target, job, values.verify)], folder)
                     for name, value in read_fio(output).items():
-                        session.report(f"{path.name}_{job['name']}_{name}", value)
+                        context.report(f"{path.name}_{job['name']}_{name}", value)
         except Failure as failure:
             if failure.code == ReturnCode.TIMEOUT:
                 raise
-            session.fail(failure.code, str(failure))
+            context.fail(failure.code, str(failure))
 
 
 ALL = (

@@ -22,33 +22,35 @@ def loops(size: int) -> tuple[Parameter, ...]:
     )
 
 
-def _kernel_launch(session: "BenchmarkContext", values: Values) -> None:
+def _kernel_launch(context: "BenchmarkContext", values: Values) -> None:
     settings = {"launches": values.num_steps, "warm_up": values.num_warmup, "rest": values.interval / 1000}
-    for found in session.measure("gpu.launch-events", None, **settings):
-        session.report("event_time" if found.metric == "events" else "wall_time", found.value / 1000)
+    for measurement in context.measure("gpu.launch-events", None, **settings):
+        context.report("event_time" if measurement.metric == "events" else "wall_time", measurement.value / 1000)
 
 
-def _burn(session: "BenchmarkContext", values: Values) -> None:
-    results = session.check("gpu.burn", {"seconds": values.time}, session.gpus)
-    session.report("time", values.time)
+def _burn(context: "BenchmarkContext", values: Values) -> None:
+    results = context.check("gpu.burn", {"seconds": values.time}, context.gpus)
+    context.report("time", values.time)
     for position, result in enumerate(results):
         wrong = any(finding.severity == "fail" for finding in result.observed)
-        session.report(f"gpu_{position}_pass", int(result.status == "passed" and not wrong))
-    session.report("abort", int(any(result.status != "passed" for result in results)))
+        context.report(f"gpu_{position}_pass", int(result.status == "passed" and not wrong))
+    context.report("abort", int(any(result.status != "passed" for result in results)))
 
 
-def _stream(session: "BenchmarkContext", values: Values) -> None:
+def _stream(context: "BenchmarkContext", values: Values) -> None:
     settings = {"bytes": values.size // 16 * 16, "warm_up": values.num_warm_up, "calls": values.num_loops}
-    results = session.check("gpu.stream", settings | {"threads": [128, 256, 512, 1024]}, session.gpus)
-    for position, (gpu, result) in enumerate(zip(session.gpus, results, strict=True)):
+    results = context.check("gpu.stream", settings | {"threads": [128, 256, 512, 1024]}, context.gpus)
+    for position, (gpu, result) in enumerate(zip(context.gpus, results, strict=True)):
         if (model := find_model(gpu.name)) is None:
-            session.note(f"the ratios are left out: there is no data sheet for the {gpu.name}")
-        for found in (found for found in result.measurements if found.verified):
-            threads = str(found.part).split()[0]
-            name = f"STREAM_{found.metric.upper()}_double_gpu_{position}_buffer_{values.size}_block_{threads}"
-            session.report(f"{name}_bw", found.value)
+            context.note(f"the ratios are left out: there is no data sheet for the {gpu.name}")
+        for measurement in result.measurements:
+            if not measurement.verified:
+                continue
+            threads = str(measurement.part).split()[0]
+            name = f"STREAM_{measurement.metric.upper()}_double_gpu_{position}_buffer_{values.size}_block_{threads}"
+            context.report(f"{name}_bw", measurement.value)
             if model is not None:
-                session.report(f"{name}_ratio", round(100 * found.value / model.peak["memory"], 2))
+                context.report(f"{name}_ratio", round(100 * measurement.value / model.peak["memory"], 2))
 
 
 ALL = (

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nodeproof.superbench.benchmarks.facts import required, stream_passes
 from nodeproof.superbench.benchmarks.gpu import ALWAYS_CHECKED
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
 from nodeproof.superbench.codes import Failure, ReturnCode
@@ -28,43 +29,52 @@ _MIXES = {
 }
 
 
-def _stream(session: "BenchmarkContext", values: Values) -> None:
+def _stream(context: "BenchmarkContext", values: Values) -> None:
     allowed = os.sched_getaffinity(0)
     cores = [core for core in dict.fromkeys(values.cores) if core in allowed]
     if len(cores) < len(set(values.cores)):
         if values.cores != _CORES:
             raise Failure(ReturnCode.BAD_ARGUMENT, f"this process may not use core {min(set(values.cores) - allowed)}")
         cores = cores or sorted(allowed)
-        session.note(f"some default cores cannot be used, so it runs on those numbered {', '.join(map(str, cores))}")
+        context.note(f"some default cores cannot be used, so it runs on those numbered {', '.join(map(str, cores))}")
     size = values.array_size or _STREAM_ELEMENTS[values.cpu_arch]
     settings = {"cores": cores, "memory": values.numa_mem_nodes, "mebibytes": max(8 * size // MIB, 1)}
-    (result,) = session.check("host.stream", settings, [])
-    for kernel in (found.metric for found in result.measurements if found.verified):
-        seconds = result.facts[kernel]["seconds"]
-        session.report(f"{kernel}_throughput", round(result.facts[kernel]["bytes"] / 1e6 / min(seconds), 1))  # the best
-        for name, figure in (("avg", statistics.fmean(seconds)), ("min", min(seconds)), ("max", max(seconds))):
-            session.report(f"{kernel}_time_{name}", round(figure, 6))
-    session.report("threads", len(cores))
+    (result,) = context.check("host.stream", settings, [])
+    for kernel in [each.metric for each in result.measurements if each.verified]:
+        passes = required(stream_passes(kernel), result)
+        context.report(f"{kernel}_throughput", round(passes.bytes / 1e6 / min(passes.seconds), 1))  # the best pass
+        context.report(f"{kernel}_time_avg", round(statistics.fmean(passes.seconds), 6))
+        context.report(f"{kernel}_time_min", round(min(passes.seconds), 6))
+        context.report(f"{kernel}_time_max", round(max(passes.seconds), 6))
+    context.report("threads", len(cores))
 
 
-def _memory(session: "BenchmarkContext", values: Values) -> None:
-    def measured(cores: list[int], **settings: Any) -> dict[str, float]:
-        size = max(values.size * len(cores) // 4 // MIB, values.size // MIB, 1)  # far beyond those cores' caches
-        (result,) = session.check("host.stream", {"cores": cores, "mebibytes": size, **settings}, [])
-        return {found.metric: found.value for found in result.measurements if found.verified}
-
-    reads, chases = "bandwidth_matrix" in values.tests, "latency_matrix" in values.tests
-    for near, far in itertools.product(session.inventory.numa, repeat=2) if reads or chases else ():
-        found = measured(near.cpus, memory=[far.index], kernels=["read"] * reads, latency=chases)
-        if "read" in found:
-            session.report(f"mem_bandwidth_matrix_numa_{near.index}_{far.index}_bw", 1000 * found["read"])
-        if "latency" in found:
-            session.report(f"mem_latency_matrix_numa_{near.index}_{far.index}_lat", found["latency"])
+def _memory(context: "BenchmarkContext", values: Values) -> None:
+    if "bandwidth_matrix" in values.tests or "latency_matrix" in values.tests:
+        _memory_matrices(context, values)
     if "max_bandwidth" in values.tests:
-        found = measured(sorted(os.sched_getaffinity(0)), kernels=[kernel for kernel, _ in _MIXES.values()])
+        kernels = [kernel for kernel, _ in _MIXES.values()]
+        figures = _measured(context, values, sorted(os.sched_getaffinity(0)), kernels=kernels)
         for mix, (kernel, factor) in _MIXES.items():
-            if kernel in found:
-                session.report(f"mem_max_bandwidth_{mix}_bw", 1000 * factor * found[kernel])
+            if kernel in figures:
+                context.report(f"mem_max_bandwidth_{mix}_bw", 1000 * factor * figures[kernel])
+
+
+def _memory_matrices(context: "BenchmarkContext", values: Values) -> None:
+    kernels = ["read"] if "bandwidth_matrix" in values.tests else []
+    latency = "latency_matrix" in values.tests
+    for near, far in itertools.product(context.inventory.numa, repeat=2):
+        figures = _measured(context, values, near.cpus, memory=[far.index], kernels=kernels, latency=latency)
+        if "read" in figures:
+            context.report(f"mem_bandwidth_matrix_numa_{near.index}_{far.index}_bw", 1000 * figures["read"])
+        if "latency" in figures:
+            context.report(f"mem_latency_matrix_numa_{near.index}_{far.index}_lat", figures["latency"])
+
+
+def _measured(context: "BenchmarkContext", values: Values, cores: list[int], **settings: Any) -> dict[str, float]:
+    size = max(values.size * len(cores) // 4 // MIB, values.size // MIB, 1)  # far beyond those cores' caches
+    (result,) = context.check("host.stream", {"cores": cores, "mebibytes": size, **settings}, [])
+    return {each.metric: each.value for each in result.measurements if each.verified}
 
 
 def read_hpl(output: str) -> dict[str, float]:
@@ -76,20 +86,18 @@ def read_hpl(output: str) -> dict[str, float]:
     return {"tests_pass": int(passed > 0 and not failed), "time": float(rows[0][0]), "throughput": float(rows[0][1])}
 
 
-def _hpl(session: "BenchmarkContext", values: Values) -> None:
-    script = Path(session.find("hpl_run.sh"))
+def _hpl(context: "BenchmarkContext", values: Values) -> None:
+    script = Path(context.find("hpl_run.sh"))
     settings = read_text(script.with_name("template_hpl.dat"), MIB)
-    for name, value in (
-        ("problemSize", values.problemSize),
-        ("blockCount", values.blocks),
-        ("blockSize", values.blockSize),
-    ):
+    placeholders = {"problemSize": values.problemSize, "blockCount": values.blocks, "blockSize": values.blockSize}
+    for name, value in placeholders.items():
         settings = settings.replace(name, str(value))
     with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
         Path(folder, "HPL.dat").write_text(settings)
-        output = session.program([str(script), f"xhpl_z{values.cpu_arch[-1]}", str(values.coreCount)], folder)
-    for name, value in (figures := read_hpl(output)).items():
-        session.report(name, value)
+        output = context.program([str(script), f"xhpl_z{values.cpu_arch[-1]}", str(values.coreCount)], folder)
+    figures = read_hpl(output)
+    for name, value in figures.items():
+        context.report(name, value)
     if not figures["tests_pass"]:
         raise Failure(ReturnCode.BAD_RESULT, "HPL's answer failed its residual check")
 

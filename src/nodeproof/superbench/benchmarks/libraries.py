@@ -1,5 +1,6 @@
 """Single calls into cuBLAS and cuDNN: cublas-function and cudnn-function."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,10 @@ _DIRECTIONS = {
     "cudnnConvolutionBackwardData": "data",
     "cudnnConvolutionForward": "forward",
 }
+# Values of cuDNN's enums.
+_CUDNN_FLOAT = 0
+_CUDNN_HALF = 2
+_CROSS_CORRELATION = 1
 _FILTERS = ((32, 128, 3, 3), (1024, 256, 1, 1), (512, 512, 3, 3))  # each on 32 images of 14 by 14
 _FIRST_FP32_ALGORITHM = {"filter": 0, "data": 4, "forward": 6}  # all the others are 1
 
@@ -61,22 +66,32 @@ def _default_blas_calls() -> list[Call]:
 
 
 def _default_cudnn_calls() -> list[Call]:
-    calls = []
-    for name, direction in _DIRECTIONS.items():
-        for filters, half in ((filters, half) for filters in _FILTERS for half in (False, True)):
-            images, features = [32, filters[1], 14, 14], [32, filters[0], 14, 14]
-            source, target = (features, images) if direction == "data" else (images, features)
-            calls.append(
-                {
-                    "name": name,
-                    "algo": _FIRST_FP32_ALGORITHM[direction] if filters == _FILTERS[0] and not half else 1,
-                    **{"inputDims": source, "inputStride": _packed(source), "inputType": 2 * half},
-                    **{"outputDims": target, "outputStride": _packed(target), "filterDims": list(filters)},
-                    **{"padA": [filters[2] // 2] * 2, "filterStrideA": [1, 1], "dilationA": [1, 1]},
-                    **{"convType": 0, "tensorOp": half, "arrayLength": 2, "mode": 1},
-                }
-            )
-    return calls
+    cases = itertools.product(_DIRECTIONS, _FILTERS, (False, True))
+    return [_cudnn_call(name, filters, half) for name, filters, half in cases]
+
+
+def _cudnn_call(name: str, filters: tuple[int, ...], half: bool) -> Call:
+    direction = _DIRECTIONS[name]
+    images = [32, filters[1], 14, 14]
+    features = [32, filters[0], 14, 14]
+    source, target = (features, images) if direction == "data" else (images, features)
+    return {
+        "name": name,
+        "algo": _FIRST_FP32_ALGORITHM[direction] if filters == _FILTERS[0] and not half else 1,
+        "inputDims": source,
+        "inputStride": _packed(source),
+        "inputType": _CUDNN_HALF if half else _CUDNN_FLOAT,
+        "outputDims": target,
+        "outputStride": _packed(target),
+        "filterDims": list(filters),
+        "padA": [filters[2] // 2] * 2,
+        "filterStrideA": [1, 1],
+        "dilationA": [1, 1],
+        "convType": _CUDNN_FLOAT,
+        "tensorOp": half,
+        "arrayLength": 2,
+        "mode": _CROSS_CORRELATION,
+    }
 
 
 def _packed(sizes: list[int]) -> list[int]:
@@ -89,7 +104,7 @@ def metric_name(call: Call) -> str:
     return "_".join(f"{key}_{value}" for key, value in pairs).replace(", ", "_").lower()
 
 
-def _product(call: Call, _: Values) -> Gemm:
+def _gemm(call: Call, _: Values) -> Gemm:
     if (name := call["name"]) not in _BLAS_CALLS:
         raise ValueError(unknown_name("function", name, _BLAS_CALLS))
     fields = {
@@ -107,16 +122,22 @@ def _product(call: Call, _: Values) -> Gemm:
 def _convolution(call: Call, values: Values) -> Convolution:
     if (direction := _DIRECTIONS.get(call["name"])) is None:
         raise ValueError(unknown_name("function", call["name"], _DIRECTIONS))
-    packed = all(call.get(f"{end}Stride", s := _packed(call[f"{end}Dims"])) == s for end in ("input", "output"))
-    if not packed or call.get("mode", 1) != 1 or not {call["inputType"], call["convType"]} <= {0, 2}:
+    strides = {f"{end}Stride": _packed(call[f"{end}Dims"]) for end in ("input", "output")}
+    packed = all(call.get(name, stride) == stride for name, stride in strides.items())
+    correlates = call.get("mode", _CROSS_CORRELATION) == _CROSS_CORRELATION
+    if not (packed and correlates and {call["inputType"], call["convType"]} <= {_CUDNN_FLOAT, _CUDNN_HALF}):
         raise ValueError("only cross-correlations of packed NCHW tensors in float or half can be run")
     fields = {
         "name": metric_name(call),
         "direction": direction,
         "images": call["outputDims" if direction == "data" else "inputDims"],
-        **{"filters": call["filterDims"], "padding": call["padA"]},
-        **{"stride": call["filterStrideA"], "dilation": call["dilationA"]},
-        **{"half": call["inputType"] == 2, "half_sums": call["convType"] == 2, "tensor_cores": bool(call["tensorOp"])},
+        "filters": call["filterDims"],
+        "padding": call["padA"],
+        "stride": call["filterStrideA"],
+        "dilation": call["dilationA"],
+        "half": call["inputType"] == _CUDNN_HALF,
+        "half_sums": call["convType"] == _CUDNN_HALF,
+        "tensor_cores": bool(call["tensorOp"]),
         "algorithm": None if values.enable_auto_algo else call["algo"],
     }
     return msgspec.convert(fields, Convolution)
@@ -124,11 +145,10 @@ def _convolution(call: Call, values: Values) -> Convolution:
 
 def _cases(values: Values, defaults: Callable[[], list[Call]], convert: Callable[[Call, Values], Any]) -> list[Any]:
     try:
-        given = [
-            parse_yaml(text, limits=_JSON_LIMITS).content if isinstance(text, str) else text
-            for text in values.config_json_str
-        ]
-        calls = [call for each in given for call in (each if isinstance(each, list) else [each])]
+        calls = []
+        for given in values.config_json_str:
+            parsed = parse_yaml(given, limits=_JSON_LIMITS).content if isinstance(given, str) else given
+            calls += parsed if isinstance(parsed, list) else [parsed]
         return [convert(call, values) for call in calls or defaults()]
     except KeyError as error:
         raise ValueError(f"config_json_str lacks the field or cannot have the value {error}") from error
@@ -142,20 +162,22 @@ def _counts(values: Values) -> dict[str, Any]:
     return {"warm_up": values.num_warmup, "samples": values.num_steps, "calls": values.num_in_step}
 
 
-def _cublas(session: "BenchmarkContext", values: Values) -> None:
-    products = _cases(values, _default_blas_calls, _product)
-    for found in session.measure("gpu.gemm-shapes", "time", products=products, **_counts(values)):
-        session.report(f"{found.part}_time", found.value)
+def _cublas(context: "BenchmarkContext", values: Values) -> None:
+    products = _cases(values, _default_blas_calls, _gemm)
+    for measurement in context.measure("gpu.gemm-shapes", "time", products=products, **_counts(values)):
+        context.report(f"{measurement.part}_time", measurement.value)
         if values.correctness:
-            session.report(f"{found.part}_correctness", 1)
-            session.report(f"{found.part}_error", 0.0)  # whole numbers: an answer is exact, or the benchmark fails
+            context.report(f"{measurement.part}_correctness", 1)
+            context.report(
+                f"{measurement.part}_error", 0.0
+            )  # whole numbers: an answer is exact, or the benchmark fails
 
 
-def _cudnn(session: "BenchmarkContext", values: Values) -> None:
+def _cudnn(context: "BenchmarkContext", values: Values) -> None:
     cases = _cases(values, _default_cudnn_calls, _convolution)
     settings: dict[str, Any] = {"convolutions": cases, **_counts(values)}
-    for found in session.measure("gpu.convolution", "time", lenient=not values.config_json_str, **settings):
-        session.report(f"{found.part}_time", found.value)
+    for measurement in context.measure("gpu.convolution", "time", lenient=not values.config_json_str, **settings):
+        context.report(f"{measurement.part}_time", measurement.value)
 
 
 _SHARED = (
@@ -177,7 +199,7 @@ ALL = (
             Parameter("eps", None, kind=float),
             Parameter("random_data", False),
         ),
-        validate=lambda values: _cases(values, _default_blas_calls, _product),
+        validate=lambda values: _cases(values, _default_blas_calls, _gemm),
         needs_gpu=True,
     ),
     Benchmark(

@@ -9,10 +9,9 @@ def describe(benchmark: Benchmark) -> str:
     lines = [f"=== {benchmark.name} ===", ""]
     if benchmark.run is None:
         return "\n".join([*lines, f"Gives the return code {ReturnCode.UNSUPPORTED}. {benchmark.how}"])
-    lines += [
-        f"Runs {benchmark.how}.",
-        *[f"Not comparable with SuperBench: {benchmark.caveat}."] * bool(benchmark.caveat),
-    ]
+    lines.append(f"Runs {benchmark.how}.")
+    if benchmark.caveat:
+        lines.append(f"Not comparable with SuperBench: {benchmark.caveat}.")
     parameters = sorted(benchmark.parameters.values(), key=lambda parameter: parameter.name)
     lines += ["", "optional arguments:", *(f"  --{each.name:24} {_help(each)}" for each in parameters)]
     defaults = {

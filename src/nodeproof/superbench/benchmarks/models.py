@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Result
 from nodeproof.superbench.benchmarks.collectives import PERCENTILES
+from nodeproof.superbench.benchmarks.facts import ENGINE_TIMES, MODEL_TIMES, required
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
 from nodeproof.superbench.codes import Failure, ReturnCode
@@ -29,18 +30,23 @@ _SHAPE = {
 }  # fmt: skip
 
 
-def _workloads(result: Result) -> Iterator[tuple[list[str], dict[str, Any]]]:
-    """The verified workloads of a model check, each with its model and precision."""
-    verified = {found.part for found in result.measurements if found.verified}
-    return ((part.split("/"), facts) for part, facts in result.facts.get("workloads", {}).items() if part in verified)
+def _step_times(result: Result) -> Iterator[tuple[str, str, dict[str, float]]]:
+    """The model, the precision and the milliseconds of each verified workload of a model check."""
+    verified = {each.part for each in result.measurements if each.verified}
+    if not verified:
+        return
+    for part, times in required(MODEL_TIMES, result).items():
+        if part in verified:
+            model, precision, *_ = part.split("/")
+            yield model, precision, times.step_ms
 
 
-def _precisions(model: str, session: "BenchmarkContext", values: Values) -> dict[bool, list[str]]:
+def _precisions(model: str, context: "BenchmarkContext", values: Values) -> dict[bool, list[str]]:
     """Our names for them, by whether the batch comes from pinned memory."""
     grouped = defaultdict[bool, list[str]](list)
     for name in dict.fromkeys(values.precision):
         if name in _SKIPPED:
-            session.note(f"the precision {name} is left out: the models run in float16, bfloat16, float32 and float64")
+            context.note(f"the precision {name} is left out: the models run in float16, bfloat16, float32 and float64")
             continue
         # SuperBench casts images and features on the host, after pinning, which leaves them on ordinary pages.
         pinned = values.pin_memory and (name == "float32" or MODELS[model].library == "transformers")
@@ -51,10 +57,10 @@ def _precisions(model: str, session: "BenchmarkContext", values: Values) -> dict
     return grouped
 
 
-def _model(model: str, session: "BenchmarkContext", values: Values) -> None:
-    precisions = _precisions(model, session, values)
+def _model(model: str, context: "BenchmarkContext", values: Values) -> None:
+    precisions = _precisions(model, context, values)
     if values.enable_determinism:
-        session.note("deterministic_* is left out: two runs are compared bit for bit instead, and a difference fails")
+        context.note("deterministic_* is left out: two runs are compared bit for bit instead, and a difference fails")
     settings = {
         **{ours: getattr(values, theirs) for theirs, ours in _SHAPE.items() if hasattr(values, theirs)},
         "models": [model],
@@ -67,36 +73,42 @@ def _model(model: str, session: "BenchmarkContext", values: Values) -> None:
         "deterministic": values.enable_determinism,
         "copy_inputs": not values.exclude_copy_time,
     }
-    gpus = [] if values.no_gpu or not session.inventory.gpus else session.gpus
+    gpus = [] if values.no_gpu or not context.inventory.gpus else context.gpus
     if not gpus:
-        session.note("it ran on the CPU")
+        context.note("it ran on the CPU")
     for action, (pinned, names) in itertools.product(dict.fromkeys(values.model_action), precisions.items()):
-        results = _act(session, action, settings | {"precisions": names, "pin_inputs": pinned}, gpus)
+        results = _run_action(context, action, settings | {"precisions": names, "pin_inputs": pinned}, gpus)
         for rank, result in enumerate(results):
-            for (_, precision), facts in _workloads(result):
-                prefix = f"{precision.replace('tf32', 'fp32')}_{action}"
-                endings = {"mean": "", **{f"p{p}": f"_{p}" for p in PERCENTILES if action == "inference"}}
-                for figure, ending in endings.items():
-                    milliseconds = facts["step_ms"][figure]
-                    session.report(f"{prefix}_step_time{ending}", milliseconds, rank=rank)
-                    session.report(f"{prefix}_throughput{ending}", 1000 * values.batch_size / milliseconds, rank=rank)
+            _report_model(context, result, action, values.batch_size, rank)
 
 
-def _act(session: "BenchmarkContext", action: str, settings: dict[str, Any], gpus: list[Gpu]) -> list[Result]:
+def _report_model(context: "BenchmarkContext", result: Result, action: str, batch_size: int, rank: int) -> None:
+    endings = {"mean": ""}
+    if action == "inference":
+        endings |= {f"p{percentile}": f"_{percentile}" for percentile in PERCENTILES}
+    for _, precision, milliseconds in _step_times(result):
+        prefix = f"{precision.replace('tf32', 'fp32')}_{action}"
+        for statistic, ending in endings.items():
+            context.report(f"{prefix}_step_time{ending}", milliseconds[statistic], rank=rank)
+            context.report(f"{prefix}_throughput{ending}", 1000 * batch_size / milliseconds[statistic], rank=rank)
+
+
+def _run_action(context: "BenchmarkContext", action: str, settings: dict[str, Any], gpus: list[Gpu]) -> list[Result]:
     """One result for training, which the ranks do together, and one for each rank's inference."""
-    group = session.group
+    group = context.group
     if action == "train":
         settings = settings | {"mixed": False}  # SuperBench's 16-bit weights are cast
         if group.ranks * len(group.hosts) > 1:
             counted = settings | {"steps": settings["steps"] or 2048}
-            return [session.together("model.data-parallel", counted, group.ranks, on_cpu=not gpus)]
+            return [context.together("model.data-parallel", counted, group.ranks, on_cpu=not gpus)]
     if 0 < len(gpus) < group.ranks:
         raise Failure(ReturnCode.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
-    return session.check(f"model.{action}", settings, gpus[: group.ranks])
+    return context.check(f"model.{action}", settings, gpus[: group.ranks])
 
 
 def _parameters(model: str) -> tuple[Parameter, ...]:
-    shape, shared = MODELS[model], [count("num_classes", 1000 if MODELS[model].family == "vision" else 100, "Outputs.")]
+    shape = MODELS[model]
+    shared = [count("num_classes", 1000 if shape.family == "vision" else 100, "Outputs.")]
     if shape.family == "vision":
         return (*shared, count("image_size", 224, "The side of an image."), Parameter("model_type", model))
     shared += [
@@ -121,31 +133,42 @@ def _parameters(model: str) -> tuple[Parameter, ...]:
     return tuple(shared)
 
 
-def _onnx(session: "BenchmarkContext", values: Values) -> None:
+def _onnx(context: "BenchmarkContext", values: Values) -> None:
     settings = {
-        **{"models": values.pytorch_models, "precisions": [_SHORT[values.precision]], "batch_size": values.batch_size},
-        **{"warmup_steps": max(values.num_warmup, 1), "steps": values.num_steps},
-        **{"optimization": values.graph_opt_level, "providers": ["CPU" if session.simulated else "CUDA"]},
+        "models": values.pytorch_models,
+        "precisions": [_SHORT[values.precision]],
+        "batch_size": values.batch_size,
+        "warmup_steps": max(values.num_warmup, 1),
+        "steps": values.num_steps,
+        "optimization": values.graph_opt_level,
+        "providers": ["CPU" if context.simulated else "CUDA"],
     }
-    for (model, precision, _), facts in _workloads(session.check("model.onnx", settings, session.gpus[:1])[0]):
-        session.report(f"{precision}_{model}_time", facts["step_ms"]["mean"])
-        for rank in PERCENTILES:
-            session.report(f"{precision}_{model}_time_{rank}", facts["step_ms"][f"p{rank}"])
+    (result,) = context.check("model.onnx", settings, context.gpus[:1])
+    for model, precision, milliseconds in _step_times(result):
+        context.report(f"{precision}_{model}_time", milliseconds["mean"])
+        for percentile in PERCENTILES:
+            context.report(f"{precision}_{model}_time_{percentile}", milliseconds[f"p{percentile}"])
 
 
-def _tensorrt(session: "BenchmarkContext", values: Values) -> None:
+def _tensorrt(context: "BenchmarkContext", values: Values) -> None:
     settings = {
-        **{"models": values.pytorch_models, "precisions": [values.precision.replace("fp32", "tf32")]},
-        **{"batch_size": values.batch_size, "sequence_length": values.seq_length, "steps": values.iterations},
-        "trtexec": session.find("trtexec"),
+        "models": values.pytorch_models,
+        "precisions": [values.precision.replace("fp32", "tf32")],
+        "batch_size": values.batch_size,
+        "sequence_length": values.seq_length,
+        "steps": values.iterations,
+        "trtexec": context.find("trtexec"),
     }
-    (result,) = session.check("model.tensorrt", settings, session.gpus[:1])
+    (result,) = context.check("model.tensorrt", settings, context.gpus[:1])
     if values.precision == "int8":
-        session.note("the output is not verified: without calibration data, int8's scales are made up")
-    for part, facts in {} if session.code == ReturnCode.BAD_RESULT else result.facts.get("workloads", {}).items():
-        for name, value in facts["times_ms"].items():
+        context.note("the output is not verified: without calibration data, int8's scales are made up")
+    if context.code == ReturnCode.BAD_RESULT or not result.measurements:
+        return
+    for part, engine in required(ENGINE_TIMES, result).items():
+        model = part.partition("/")[0]
+        for name, milliseconds in engine.times_ms.items():
             if name.endswith(("_mean", "_p99")):
-                session.report(f"{part.partition('/')[0]}_{name.replace('_p99', '_99')}", value)
+                context.report(f"{model}_{name.replace('_p99', '_99')}", milliseconds)
 
 
 _BATCH = count("batch_size", 32, "Samples in a step.")
@@ -161,11 +184,11 @@ _OF_MODELS = (
     Parameter("exclude_copy_time", False, "Do not copy the batch from the host in every step."),
     Parameter("enable_determinism", False, "First compare two deterministic runs bit for bit."),
     Parameter("pin_memory", False, "Copy tokens and float32 inputs from pinned memory."),
-    *(Parameter(name, value) for name, value in (("sample_count", 1024), ("num_workers", 8))),
-    *(
-        Parameter(name, value)
-        for name, value in (("log_n_steps", 0), ("deterministic_seed", 42), ("check_frequency", 100))
-    ),
+    Parameter("sample_count", 1024),
+    Parameter("num_workers", 8),
+    Parameter("log_n_steps", 0),
+    Parameter("deterministic_seed", 42),
+    Parameter("check_frequency", 100),
     *DISTRIBUTED,
 )
 _ONNX_MODELS = ("resnet50", "resnet101", "resnet152", "densenet169", "densenet201", "vgg11", "vgg13", "vgg16", "vgg19")

@@ -31,7 +31,9 @@ def expand(text: str) -> list[int]:
     """A number, or start:stop[:factor], where a factor of +N adds instead."""
     if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9})(?::([x+]?)(\d{1,9}))?)?", text)):
         raise ValueError(f"{text!r} is neither a number nor start:stop:factor")
-    start, stop, step = int(match[1]), int(match[2] or 0), int(match[4] or 2)
+    start = int(match[1])
+    stop = int(match[2] or 0)
+    step = int(match[4] or 2)
     if match[3] == "+":
         return list(range(start, max(start, stop) + 1, step)[: MAX_SHAPES + 1]) if step else [start]
     values = [start]
@@ -43,7 +45,8 @@ def expand(text: str) -> list[int]:
 def _shapes(values: Values) -> list[tuple[int, ...]]:
     shapes: list[tuple[int, ...]] = []
     for shape in values.shapes:
-        if len(sides := [expand(side) for side in shape.replace(",", " ").split()]) != 3 or any(0 in s for s in sides):
+        sides = [expand(side) for side in shape.replace(",", " ").split()]
+        if len(sides) != 3 or any(0 in sizes for sizes in sides):
             raise ValueError(f"the shape {shape!r} must be three positive sizes: m,n,k")
         ranges = [expand(values.batch), *sides]
         if len(shapes) + math.prod(map(len, ranges)) > MAX_SHAPES:
@@ -52,11 +55,11 @@ def _shapes(values: Values) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(shapes))
 
 
-def _cublaslt(session: "BenchmarkContext", values: Values) -> None:
+def _cublaslt(context: "BenchmarkContext", values: Values) -> None:
     if values.enable_ncu_profiling:
-        session.note("Nsight Compute is not run, so profiling_metrics are left out")
+        context.note("Nsight Compute is not run, so profiling_metrics are left out")
     if "fp4e2m1" in values.in_types:
-        session.fail(ReturnCode.UNSUPPORTED, "fp4e2m1 needs block scales, which are not implemented")
+        context.fail(ReturnCode.UNSUPPORTED, "fp4e2m1 needs block scales, which are not implemented")
     products = [
         {
             "name": f"{kind}_{batch}_{m}_{n}_{k}",
@@ -72,36 +75,44 @@ def _cublaslt(session: "BenchmarkContext", values: Values) -> None:
         for batch, m, n, k in _shapes(values)
     ]
     counts = {"warm_up": values.num_warmup, "samples": 1, "calls": values.num_steps, "tune": values.enable_autotune}
-    for found in (
-        session.measure("gpu.gemm-shapes", "rate", products=products, rest=_REST, **counts) if products else []
-    ):
-        session.report(f"{found.part}_flops", found.value)
+    if not products:
+        return
+    for measurement in context.measure("gpu.gemm-shapes", "rate", products=products, rest=_REST, **counts):
+        context.report(f"{measurement.part}_flops", measurement.value)
 
 
-def _gemm_flops(session: "BenchmarkContext", values: Values) -> None:
-    capability, products = session.gpus[0].capability or "0", []
+def _has_precision(name: str, capability: str) -> bool:
+    if name == "fp64_tc":
+        return capability in _FP64_TENSOR_CORES
+    _, least_capability = _PRECISIONS[name]
+    return float(capability) >= least_capability
+
+
+def _gemm_flops(context: "BenchmarkContext", values: Values) -> None:
+    capability = context.gpus[0].capability or "0"
+    products = []
     for name in dict.fromkeys(values.precision or [*_PRECISIONS, "int4_tc"]):
         if name not in _PRECISIONS:
-            session.note(f"{name} is left out: cuBLASLt has no such kernel")
-        elif float(capability) < _PRECISIONS[name][1] or (name == "fp64_tc" and capability not in _FP64_TENSOR_CORES):
-            session.note(f"{name} is left out: this GPU does not have it")
+            context.note(f"{name} is left out: cuBLASLt has no such kernel")
+        elif not _has_precision(name, capability):
+            context.note(f"{name} is left out: this GPU does not have it")
         else:
             shape = {"m": values.m, "n": values.n, "k": values.k}
             products.append({"name": name, "type": _PRECISIONS[name][0], "tensor_cores": name.endswith("_tc"), **shape})
     if not products:
         raise Failure(ReturnCode.NO_PRECISION, "none of the precisions can be run")
-    for found in session.measure(
-        "gpu.gemm-shapes", "rate", lenient=True, products=products, warm_up=values.num_warmup, samples=1, calls=10
-    ):
-        session.report(f"{found.part}_{'iops' if found.part == 'int8_tc' else 'flops'}", 1000 * found.value)
+    counts = {"warm_up": values.num_warmup, "samples": 1, "calls": 10}
+    for measurement in context.measure("gpu.gemm-shapes", "rate", lenient=True, products=products, **counts):
+        unit = "iops" if measurement.part == "int8_tc" else "flops"
+        context.report(f"{measurement.part}_{unit}", 1000 * measurement.value)
 
 
-def _matmul(session: "BenchmarkContext", values: Values) -> None:
+def _matmul(context: "BenchmarkContext", values: Values) -> None:
     # torch stores by rows, so it hands cuBLAS the transposed product.
     product = {"type": "tf32", "m": values.m, "n": values.n, "k": values.k, "transpose_a": False, "constant": True}
     counts = {"warm_up": values.num_warmup, "samples": 1, "calls": values.num_steps}
-    for found in session.measure("gpu.gemm-shapes", "time", products=[product | {"library": "cublas"}], **counts):
-        session.report("nosharding_time", found.value / 1000)
+    for measurement in context.measure("gpu.gemm-shapes", "time", products=[product | {"library": "cublas"}], **counts):
+        context.report("nosharding_time", measurement.value / 1000)
 
 
 def sides(m: int, n: int, k: int) -> tuple[Parameter, ...]:

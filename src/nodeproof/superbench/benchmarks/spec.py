@@ -34,7 +34,8 @@ class Parameter:
                 raise ValueError("must be true or false")
             return True
         words: list[Any] = []
-        for item in given if isinstance(given, list) else [given]:
+        items = given if isinstance(given, list) else [given]
+        for item in items:
             words += [item] if isinstance(item, dict) else shlex.split(str(item))
         if given is True or (len(words) != 1 and not isinstance(self.default, tuple)):
             raise ValueError("needs one value")
@@ -51,7 +52,8 @@ class Parameter:
         try:
             value = kind(str(word))
         except ValueError:
-            raise ValueError(f"must be a {'whole ' * (kind is int)}number, not {word!r}") from None
+            wanted = "a whole number" if kind is int else "a number"
+            raise ValueError(f"must be {wanted}, not {word!r}") from None
         if isinstance(value, int | float) and not self.least <= value < math.inf:
             raise ValueError(f"must be at least {self.least}")
         if self.choices and value not in self.choices:
