@@ -84,6 +84,7 @@ def test_a_missing_file_is_not_taken_for_a_host(path):
         find_hosts(path)
 
 
+@pytest.mark.slow
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(st.text("ab019[]-:,@= \n'#", max_size=24))
 def test_any_text_gives_hosts_or_a_clear_error(tmp_path_factory, text):

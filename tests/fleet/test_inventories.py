@@ -159,6 +159,7 @@ def test_bad_inventories_name_the_cause_and_no_password(load, text, cause):
 KEYS = st.sampled_from(["all", "hosts", "vars", "children", "_meta", "hostvars", "a", "ansible_port", "<<"])
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.dictionaries(

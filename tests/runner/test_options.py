@@ -58,6 +58,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, text, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.integers(0, len(CONFIG)), st.integers(0, 9), st.text(" \t\n:-[]{}&*!#'\"?|0aé\x00", max_size=4))
 def test_a_damaged_file_gives_options_or_a_message_that_names_it(tmp_path_factory, at, cut, noise):

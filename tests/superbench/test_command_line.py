@@ -1,10 +1,7 @@
-"""The global flags, and `node info`."""
-
-import json
-import os
-from pathlib import Path
+"""The global flags."""
 
 import pytest
+from helpers.commandline import nodeproof
 
 from nodeproof.superbench.printing import formatted
 
@@ -54,18 +51,8 @@ def test_a_group_alone_lists_its_commands(sb):
     assert "generate-baseline" in sb("result").output and sb().status == 0
 
 
-def test_node_info_reads_the_firmware_and_the_drives(sb, tmp_path, monkeypatch):
-    disk = {"name": "nvme0n1", "size": "3.5T", "model": "M", "rota": False, "phy-sec": 512}
-    programs = {
-        "dmidecode": r"[ $2 = processor ] && printf '\tMax Speed: 3800 MHz\n' && exit; echo '# dmidecode 3.4'; exit 1",
-        "lsblk": f"echo '{json.dumps({'blockdevices': [disk]})}'",
-        "nvme": "echo '/dev/nvme0n1  /dev/ng0n1  S6  Drive 3.84TB  1    26.39  GB /   3.84  TB    512   B +  0 B  G5'",
-    }
-    for name, script in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    printed = sb("node", "info", "--output-dir", "o", "--query", "Storage.block_device[0].Nvme_usage").output
-    saved = json.loads(Path("o/sys_info.json").read_text())
-    assert printed == '"26.39 GB / 3.84 TB"\n'
-    assert (saved["CPU"]["Max Speed"], saved["System"]["dmidecode"]) == ("3800 MHz", None)
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [["version"], ["benchmark", "list"], ["result", "summary", "--help"]])
+def test_only_the_commands_that_read_a_config_import_omegaconf(words):
+    ended = nodeproof("sb", *words, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert ended.returncode == 0 and "nodeproof.superbench" in ended.stderr and "omegaconf" not in ended.stderr

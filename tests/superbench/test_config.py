@@ -1,15 +1,12 @@
-"""Configs, overrides, names, parameters and traffic patterns."""
+"""Reading a config. test_config_tree.py has more on overrides and references."""
 
-import json
 from pathlib import Path
 
 import pytest
 
 from nodeproof.errors import InputError
-from nodeproof.superbench.benchmarks import BENCHMARKS, items_of
-from nodeproof.superbench.benchmarks.products import expand
-from nodeproof.superbench.config import patterns
-from nodeproof.superbench.config.load import Entry, TrafficPattern, load_config
+from nodeproof.superbench.benchmarks import items_of
+from nodeproof.superbench.config.load import load_config
 
 TEXT = """\
 version: v0.12
@@ -70,6 +67,7 @@ def test_an_override_reaches_through_a_reference_and_to_the_files_own_keys(tmp_p
         load(tmp_path, "enable=matmul", text=text)
 
 
+@pytest.mark.slow
 def test_a_misspelt_entry_in_an_override_gets_a_suggestion(sb):
     ended = sb("exec", "--dry-run", "-C", "superbench.benchmarks.kernel-lanch.parameters.num_steps=1")
     assert "no effect: unknown entry 'kernel-lanch'. Did you mean kernel-launch?" in ended.errors
@@ -82,6 +80,7 @@ def test_a_fault_in_an_entry_stops_the_run_only_if_that_is_enabled(sb):
     assert sb("run", "--dry-run", "-l", "a", "-c", "c.yaml", "-C", "superbench.enable=old").status == 2
 
 
+@pytest.mark.slow
 def test_the_default_config_has_the_names_of_superbenchs_own(shared):
     theirs = load_config(shared / "data" / "superbench" / "configs" / "default.yaml", []).entries
     ours = load_config(None, []).entries
@@ -116,45 +115,7 @@ def test_a_bad_config_names_its_line_and_cause(tmp_path, old, new, message):
     assert message in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    ("name", "parameters", "code", "reason"),
-    [
-        ("kernel-lanch", {}, 1, "Did you mean kernel-launch?"),
-        ("matmul", {}, 1, "frameworks: [pytorch]"),
-        ("kernel-launch", {"num_step": 1}, 1, "Did you mean num_steps?"),
-        ("kernel-launch", {"num_steps": "many"}, 1, "whole number"),
-        ("mem-bw", {"mem_type": ["htod", "dtohh"]}, 1, "Did you mean dtoh?"),
-        ("cublaslt-gemm", {"shapes": "1,2"}, 1, "m,n,k"),
-        ("cublaslt-gemm", {"shapes": "1:99999:+1,1:99999:+1,8"}, 1, "limit"),
-        ("cublas-function", {"config_json_str": '\'{"name": "cublasSgemm"}\''}, 1, "lacks the field"),
-        ("megatron-gpt", {"anything": 1}, 34, "Megatron"),
-    ],
-)
-def test_what_cannot_run_has_a_code_and_a_reason(name, parameters, code, reason):
-    (item,) = items_of(Entry(name=name, parameters=parameters))
-    assert item.obstacle.code == code and reason in str(item.obstacle)
-
-
-def test_parameters_become_words_as_in_superbench():
-    values = BENCHMARKS["cpu-stream"].values({"cores": [1, "2 3"], "log_raw_data": True, "cpu_arch": None, "numa": 0})
-    assert (values.cores, values.log_raw_data, values.cpu_arch, values.numa) == ((1, 2, 3), True, "other", 0)
-    assert (expand("16:128"), expand("16:128:x4"), expand("2:8:+3"), expand("0")) == (
-        [16, 32, 64, 128],
-        [16, 64],
-        [2, 5, 8],
-        [0],
-    )
-
-
-def test_listings(sb):
-    assert len(json.loads(sb("benchmark", "list").output)) == 84
-    assert (
-        sb("benchmark", "list", "-n", "pytorch-bert", "-o", "tsv").output == "pytorch-bert-base\npytorch-bert-large\n"
-    )
-    assert sb("benchmark", "list", "-n", "bert").status == 2
-    assert "  num_steps: 2000000\n" in sb("benchmark", "list-parameters").output
-
-
+@pytest.mark.slow
 def test_a_dry_run_of_the_default_config_starts_and_writes_nothing(sb):
     ended = sb("run", "--dry-run", "-l", "node[1-4]", "--docker-username", "u", "--docker-password", "s3cret")
     assert ended.status == 0 and "cannot run" not in ended.output and not list(Path().iterdir())
@@ -162,6 +123,7 @@ def test_a_dry_run_of_the_default_config_starts_and_writes_nothing(sb):
     assert "s3cret" not in ended.output + ended.errors + sb("run", "--host-pasword", "s3cret").errors
 
 
+@pytest.mark.slow
 def test_the_real_configs(sb, shared):
     for path in (shared / "data" / "superbench" / "configs").iterdir():
         ended = sb("run", "--dry-run", "-l", "a,b", "-c", path)
@@ -171,40 +133,3 @@ def test_the_real_configs(sb, shared):
         assert (ended.status, ended.errors) == (0, "")
         obstacles = {item.label for entry in load_config(path, []).entries for item in items_of(entry) if item.obstacle}
         assert obstacles <= {"nccl-lat:default", "rccl-bw", "hipblaslt-gemm", "megatron-gpt", "ort-models"}
-
-
-def rounds(count, **pattern):
-    hosts = list(map(str, range(count)))
-    return patterns.as_text(patterns.rounds_of(TrafficPattern(**pattern), hosts, {}), hosts)
-
-
-def test_patterns():
-    assert rounds(3, type="all-nodes") == ["0,1,2"]
-    assert rounds(4, type="pair-wise") == ["0,3;1,2", "0,1;2,3", "0,2;3,1"]
-    assert rounds(3, type="pair-wise") == ["1,2", "0,1", "0,2"]
-    assert (rounds(7, type="k-batch", batch=3), rounds(2, type="k-batch", batch=3)) == (["0,1,2;3,4,5"], [])
-
-
-def test_topo_aware_pairs_hosts_by_their_distance(tmp_path):
-    ports = {"a": ["H-01", "H-02", "S-0c"], "b": ["H-03", "H-04", "S-0c"]}
-    lines = [
-        f'Switch 8 "S-0{leaf}" # "x"\n' + "".join(f'[1] "{end}"[1]\n' for end in ends) for leaf, ends in ports.items()
-    ]
-    (tmp_path / "fabric").write_text("".join(lines))
-    (tmp_path / "ibstat").write_text("".join(f"VM_hostname {n}\n0x0{n + 1}\n" for n in range(4)))
-    files = {"type": "topo-aware", "ibnetdiscover": str(tmp_path / "fabric"), "ibstat": str(tmp_path / "ibstat")}
-    assert rounds(4, **files) == ["0,1;2,3", "0,2;1,3"]
-    assert rounds(4, **files, min_dist=3) == ["0,2;1,3"]
-    with pytest.raises(InputError, match="no adapter of the host 4"):
-        rounds(5, **files)
-
-
-def test_patterns_match_superbenchs_own_file(shared):
-    folder = shared / "data" / "superbench" / "tool-output"
-    files = {name: str(folder / f"ib_traffic_topo_aware_{name}.txt") for name in ("ibstat", "ibnetdiscover")}
-    for block in (folder / "mpi_pattern.txt").read_text().strip().split("\n\n"):
-        header, *expected = block.splitlines()
-        pattern = TrafficPattern(type=header.split()[-1], batch=3, **files)
-        hosts = [f"node{n}" for n in range(8)]
-        hosts = (folder / "ib_traffic_topo_aware_hostfile").read_text().split() if "topo" in header else hosts
-        assert patterns.as_text(patterns.rounds_of(pattern, hosts, {}), hosts) == expected

@@ -6,12 +6,14 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from nodeproof.superbench.remote import provision
 
 
+@pytest.mark.slow
 def test_deploy_installs_what_the_models_lack_and_only_warns_about_onnx(sb, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
     packages = next(tmp_path.glob("env/lib/*/site-packages"))

@@ -39,6 +39,7 @@ def program(name, script):
     path.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_every_benchmark_of_our_own_gives_superbenchs_names(execute, tmp_path, monkeypatch):
     monkeypatch.setenv(*recording(tmp_path, gpus=2).popitem())
     core = min(os.sched_getaffinity(0))
@@ -110,6 +111,7 @@ def test_every_benchmark_of_our_own_gives_superbenchs_names(execute, tmp_path, m
     assert sample["gpu_power_limit:1"] == 700 and {"time", "cpu_usage", "lo_receive_bw"} <= set(sample)
 
 
+@pytest.mark.slow
 def test_nothing_fails_in_silence(execute, tmp_path, monkeypatch):
     monkeypatch.setenv(*recording(tmp_path).popitem())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
@@ -122,6 +124,7 @@ def test_nothing_fails_in_silence(execute, tmp_path, monkeypatch):
     assert sorted(path.name for path in Path("out/benchmarks/rccl-bw").iterdir()) == ["rank0", "rank0.bak1"]
 
 
+@pytest.mark.slow
 def test_tcp_connectivity(execute):
     Path("hosts").write_text("127.0.0.1\n127.0.0.2\n")
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -133,6 +136,7 @@ def test_tcp_connectivity(execute):
     assert figures["127.0.0.1_time_max"] > 0 and "3 of 3 connections to 127.0.0.2 failed" in ended.errors
 
 
+@pytest.mark.slow
 def test_fio_reads_a_file_and_never_writes_to_it(execute):
     require("fio")
     (file := Path("a:b")).write_bytes(content := os.urandom(1 << 20))
@@ -162,6 +166,7 @@ def device(tmp_path):
         subprocess.run(["losetup", "--detach", made.stdout.strip()], check=True)
 
 
+@pytest.mark.slow
 def test_a_raw_write_needs_the_flag_and_refuses_a_mounted_device(execute, device):
     entry = {
         "disk-benchmark": {"parameters": {"block_devices": [str(device)], **QUICK_FIO, "rand_readwrite_runtime": 1}}
@@ -178,6 +183,7 @@ def test_a_raw_write_needs_the_flag_and_refuses_a_mounted_device(execute, device
     assert execute(entry, "--allow-raw-writes").status == 0 and device.read_bytes() != before
 
 
+@pytest.mark.slow
 def test_ib_loopback_with_a_stand_in_for_perftest(execute, monkeypatch):
     table = "#bytes #iterations BW peak[MB/sec] BW average[MB/sec] MsgRate[Mpps]\n8388608 20000 24056.74 23056.72 0.003"
     program("ib_write_bw", f'case "$*" in *--ib-dev=mlx5_9*127.0.0.1) echo "{table}";; *) sleep 9;; esac')
@@ -187,6 +193,7 @@ def test_ib_loopback_with_a_stand_in_for_perftest(execute, monkeypatch):
     assert "24056.74" in Path("out/benchmarks/ib-loopback/rank0/rawdata.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("passed", "code"), [(1, 0), (0, 3)])
 def test_hpl_with_a_stand_in(execute, passed, code):
     tallies = f"{passed} tests completed and passed residual checks\n{1 - passed} tests completed and failed residual"
@@ -211,11 +218,3 @@ def test_captured_output(shared):
 def test_output_without_a_result_is_a_failure(read, text):
     with pytest.raises(Failure):
         read(text)
-
-
-def test_node_info_needs_no_root_and_names_the_gpus(sb, tmp_path, monkeypatch):
-    monkeypatch.setenv(*recording(tmp_path, gpus=2).popitem())
-    info = json.loads(sb("node", "info", "--output-dir", "o").output)
-    assert info == json.loads(Path("o/sys_info.json").read_text())
-    assert list(info) == ["System", "CPU", "Memory", "Storage", "Network", "PCIe", "Accelerator"]
-    assert info["Accelerator"]["gpu_count"] == "2" and info["CPU"]["Architecture"] == os.uname().machine

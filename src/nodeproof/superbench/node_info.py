@@ -4,16 +4,19 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.parsers.expat import ExpatError
+
+import xmltodict
 
 from nodeproof.probes import sysfs
 from nodeproof.records.inventory import Inventory
 from nodeproof.runner.survey import survey_node
+from nodeproof.support.programs import run_program
 
-_PATIENCE = 20.0
+_TIMEOUT = 20.0
+_INFINIBAND = 32  # an interface's type in sysfs
 _SYS = Path("/sys")
 _NVME_USAGE = re.compile(r"^/dev/(\S+) .*? ([\d.]+ +[kMGTP]?B +/ +[\d.]+ +[kMGTP]?B)", re.MULTILINE)
 
@@ -35,19 +38,11 @@ def _output(*command: str) -> str | None:
     folders = [os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]  # a user's PATH often lacks these
     if (program := shutil.which(command[0], path=os.pathsep.join(folders))) is None:
         return None
-    try:
-        ended = subprocess.run(
-            [program, *command[1:]],
-            env={**os.environ, "LC_ALL": "C"},  # the labels become keys
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PATIENCE,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+    # In English, since the labels become keys.
+    ended = run_program([program, *command[1:]], timeout=_TIMEOUT, variables={"LC_ALL": "C"})
+    if ended.failure and command[0] == "dmidecode":  # it prints its banner even without root
         return None
-    if ended.returncode and command[0] == "dmidecode":  # it prints its banner even without root
-        return None
-    return ended.stdout.decode(errors="replace").strip() or None
+    return ended.stdout.strip() or None
 
 
 def _fields(text: str | None, separator: str = ":") -> dict[str, str]:
@@ -85,7 +80,8 @@ def _cpu(inventory: Inventory) -> dict[str, Any]:
 
 
 def _memory(inventory: Inventory) -> dict[str, Any]:
-    online, devices = _fields(_output("lsmem")), (_output("dmidecode", "--type", "17") or "").split("\n\n")
+    online = _fields(_output("lsmem"))
+    devices = (_output("dmidecode", "--type", "17") or "").split("\n\n")
     modules = [fields for fields in map(_fields, devices) if fields.get("Size", "No")[0].isdigit()]
     first = modules[0] if modules else {}
     return {
@@ -99,59 +95,74 @@ def _memory(inventory: Inventory) -> dict[str, Any]:
 
 
 def _storage() -> dict[str, Any]:
-    rows = [line.split(None, 6) for line in (_output("df", "-lPTh") or "").splitlines()[1:]]
-    try:
-        disks = json.loads(_output("lsblk", "-Jde7", "-o", "NAME,SIZE,MODEL,ROTA,PHY-SEC") or "")["blockdevices"]
-    except (ValueError, KeyError):
-        disks = []
-    usage = dict(_NVME_USAGE.findall(_output("nvme", "list") or ""))
-
-    def about(device: str, name: str) -> int | None:
-        return sysfs.read_int(_SYS / "class/block" / Path(device).name / name)
-
     return {
-        "file_system": [
-            {
-                **{"Filesystem": row[0], "Type": row[1], "Size": row[2], "Avail": row[4], "Mounted": row[6]},
-                "Block_size": _output("stat", "-fc", "%S", row[6]),
-                "4k_alignment": None if (start := about(row[0], "start")) is None else start % 8 == 0,
-            }
-            for row in rows
-            if len(row) == 7 and row[0].startswith("/dev/")
-        ],
-        "block_device": [
-            {
-                "NAME": d["name"],
-                "SIZE": d["size"],
-                "MODEL": d["model"],
-                "Rotational": d["rota"],
-                "Block_size": d["phy-sec"],
-                "Nvme_usage": " ".join(usage[d["name"]].split()) if d["name"] in usage else None,
-            }
-            for d in disks
-        ],
+        "file_system": _file_systems(),
+        "block_device": _block_devices(),
         "mapping_bwtween_filesystem_and_blockdevice": _output("mount"),  # so spelt in SuperBench
     }
 
 
-def _network() -> dict[str, Any]:
-    def nic(folder: Path) -> dict[str, Any]:
-        driver, speed = _fields(_output("ethtool", "-i", folder.name)), sysfs.read_int(folder / "speed") or -1
-        link = folder / "device" / "driver"
-        return {
-            "logical_name": folder.name,
-            "disabled": sysfs.read(folder / "operstate") == "down",
-            "model": sysfs.read(folder / "device" / "device"),
-            "description": "Infiniband interface" if sysfs.read_int(folder / "type") == 32 else "Ethernet interface",
-            "driver": link.resolve().name if link.exists() else None,
-            "firmware": driver.get("firmware-version"),
-            "speed": f"{speed} Mb/s" if speed > 0 else None,
-        }
+def _file_systems() -> list[dict[str, Any]]:
+    found = []
+    for line in (_output("df", "-lPTh") or "").splitlines()[1:]:
+        columns = line.split(None, 6)
+        if len(columns) != 7 or not columns[0].startswith("/dev/"):
+            continue
+        device, kind, size, _, available, _, mount_point = columns
+        first_sector = sysfs.read_int(_SYS / "class/block" / Path(device).name / "start")
+        found.append(
+            {
+                "Filesystem": device,
+                "Type": kind,
+                "Size": size,
+                "Avail": available,
+                "Mounted": mount_point,
+                "Block_size": _output("stat", "-fc", "%S", mount_point),
+                "4k_alignment": None if first_sector is None else first_sector % 8 == 0,
+            }
+        )
+    return found
 
+
+def _block_devices() -> list[dict[str, Any]]:
+    try:
+        disks = json.loads(_output("lsblk", "-Jde7", "-o", "NAME,SIZE,MODEL,ROTA,PHY-SEC") or "")["blockdevices"]
+    except (ValueError, KeyError):
+        return []
+    usage = {name: " ".join(text.split()) for name, text in _NVME_USAGE.findall(_output("nvme", "list") or "")}
+    return [
+        {
+            "NAME": disk["name"],
+            "SIZE": disk["size"],
+            "MODEL": disk["model"],
+            "Rotational": disk["rota"],
+            "Block_size": disk["phy-sec"],
+            "Nvme_usage": usage.get(disk["name"]),
+        }
+        for disk in disks
+    ]
+
+
+def _network() -> dict[str, Any]:
     return {
-        "nic": [nic(folder) for folder in sysfs.entries(_SYS / "class/net") if (folder / "device").exists()],
+        "nic": [_interface(folder) for folder in sysfs.entries(_SYS / "class/net") if (folder / "device").exists()],
         "ib": {"ib_device_status": _output("ibstat"), "ib_device_info": _output("ibv_devinfo", "-v")},
         "ofed_version": (_output("ofed_info", "-s") or "").rstrip(":") or None,
+    }
+
+
+def _interface(folder: Path) -> dict[str, Any]:
+    speed = sysfs.read_int(folder / "speed") or -1
+    driver = folder / "device" / "driver"
+    is_infiniband = sysfs.read_int(folder / "type") == _INFINIBAND
+    return {
+        "logical_name": folder.name,
+        "disabled": sysfs.read(folder / "operstate") == "down",
+        "model": sysfs.read(folder / "device" / "device"),
+        "description": "Infiniband interface" if is_infiniband else "Ethernet interface",
+        "driver": driver.resolve().name if driver.exists() else None,
+        "firmware": _fields(_output("ethtool", "-i", folder.name)).get("firmware-version"),
+        "speed": f"{speed} Mb/s" if speed > 0 else None,
     }
 
 
@@ -159,8 +170,8 @@ def _accelerator(inventory: Inventory) -> dict[str, Any]:
     if not inventory.gpus:
         return _amd_accelerator()
     try:
-        described = _as_map(ElementTree.fromstring(_output("nvidia-smi", "-q", "-x") or ""))
-    except ElementTree.ParseError:
+        described = xmltodict.parse(_output("nvidia-smi", "-q", "-x") or "")["nvidia_smi_log"]
+    except (ExpatError, ValueError, KeyError):
         gpus = [{"product_name": gpu.name, "uuid": gpu.uuid, "vbios_version": gpu.vbios} for gpu in inventory.gpus]
         described = {"driver_version": inventory.driver, "cuda_version": inventory.driver_cuda, "gpu": gpus}
     return {
@@ -181,14 +192,3 @@ def _amd_accelerator() -> dict[str, Any]:
     except (ValueError, TypeError, AttributeError):
         return {}
     return {"gpu_count": str(count), "topo": _output("rocm-smi", "--showtopo"), "rocm_info": described}
-
-
-def _as_map(element: ElementTree.Element) -> Any:
-    """Attributes start with @, and a repeated tag becomes a list."""
-    if not len(element) and not element.attrib:
-        return (element.text or "").strip() or None
-    children: dict[str, list[Any]] = {}
-    for child in element:
-        children.setdefault(child.tag, []).append(_as_map(child))
-    attributes = {f"@{name}": value for name, value in element.attrib.items()}
-    return attributes | {tag: values if len(values) > 1 else values[0] for tag, values in children.items()}

@@ -17,25 +17,15 @@ def generate_baseline(
     results: Results, pooling: list[SummaryRule], limits: list[DiagnosisRule] | None, kept: dict[str, Any], places: int
 ) -> dict[str, str]:
     """Each entry as JSON text, since a baseline keeps its trailing zeros. Entries of `kept` stay as they are."""
-    pools: dict[str, list[str]] = {}
-    for rule in pooling:
-        for name, members in results.pools(rule).items():
-            pools |= dict.fromkeys([name] if isinstance(rule.aggregate, bool) else members, members)
-    results.warn_of_gaps(sorted({metric for members in pools.values() for metric in members}), ~results.empty, "has")
-    tests: dict[str, list[DiagnosisRule]] = {name: [] for name in pools} if limits is None else {}
-    for limit in limits or []:
-        for name in results.select(limit, pools):
-            tests.setdefault(name, []).append(limit)
+    pools = _pools(results, pooling)
+    pooled_metrics = {metric for members in pools.values() for metric in members}
+    results.warn_of_gaps(sorted(pooled_metrics), ~results.empty, "has")
+    limits_by_name = _limits_by_name(results, pools, limits)
     widest = max(map(len, pools.values()), default=0)
-    entries, unusable = {name: json.dumps(value) for name, value in kept.items()}, []
-    for name in sorted(tests.keys() - kept.keys()):
-        samples = results.samples(pools[name])
-        with np.errstate(all="ignore"):
-            samples = samples[np.isfinite(samples)]
-            for limit in tests[name]:
-                if limit.criteria is not None:
-                    samples = _survivors(samples, limit.criteria, relative=limit.function == "variance")
-            mean = float(samples.mean()) if len(samples) else math.nan
+    entries = {name: json.dumps(value) for name, value in kept.items()}
+    unusable = []
+    for name in sorted(limits_by_name.keys() - kept.keys()):
+        mean = _mean(results.samples(pools[name]), limits_by_name[name])
         # In SuperBench a column of integers escapes rounding, unless a wider pool pads it with NaN.
         integers = len(pools[name]) == widest and results.integers.issuperset(pools[name])
         if not math.isfinite(mean):
@@ -46,6 +36,39 @@ def generate_baseline(
             entries[name] = f"{mean:.{places}g}" if abs(mean) < 1 else f"{mean:.{places}f}"
     results.warn_of(unusable)
     return entries
+
+
+def _pools(results: Results, rules: list[SummaryRule]) -> dict[str, list[str]]:
+    """The metrics behind each entry. Those that a regular expression pools each keep an entry under their own name."""
+    pools: dict[str, list[str]] = {}
+    for rule in rules:
+        for pooled_name, members in results.pools(rule).items():
+            names = [pooled_name] if isinstance(rule.aggregate, bool) else members
+            pools |= dict.fromkeys(names, members)
+    return pools
+
+
+def _limits_by_name(
+    results: Results, pools: dict[str, list[str]], limits: list[DiagnosisRule] | None
+) -> dict[str, list[DiagnosisRule]]:
+    """With diagnosis rules, only the pools that they select get an entry."""
+    if limits is None:
+        return {name: [] for name in pools}
+    selected: dict[str, list[DiagnosisRule]] = {}
+    for limit in limits:
+        for name in results.select(limit, pools):
+            selected.setdefault(name, []).append(limit)
+    return selected
+
+
+def _mean(samples: Floats, limits: list[DiagnosisRule]) -> float:
+    """Of the finite samples that pass every rule."""
+    with np.errstate(all="ignore"):
+        samples = samples[np.isfinite(samples)]
+        for limit in limits:
+            if limit.criteria is not None:
+                samples = _survivors(samples, limit.criteria, relative=limit.function == "variance")
+        return float(samples.mean()) if len(samples) else math.nan
 
 
 def _survivors(samples: Floats, criteria: Criteria, *, relative: bool) -> Floats:

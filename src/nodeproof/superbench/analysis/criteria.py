@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError, unknown_name
+from nodeproof.support.text import clean_pasted
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 100
@@ -31,6 +32,7 @@ _ALLOWED = (
 )
 
 Term = Callable[[Any], Any]  # of the lambda's argument
+Operation = tuple[Callable[..., Any], list[ast.expr]]  # a function, and the expressions that it is applied to
 
 
 class Criteria:
@@ -38,8 +40,9 @@ class Criteria:
         """`flip_nan` turns around the answer of each comparison with NaN."""
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
             raise InputError(f"criteria must be a text of at most {MAX_LENGTH} characters, such as lambda x:x>0")
-        text = text.replace("\xa0", " ")  # as pasted from a wiki
-        self.text, self._flip_nan = text, flip_nan
+        text = clean_pasted(text)
+        self.text = text
+        self._flip_nan = flip_nan
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(text.strip(), mode="eval").body
@@ -68,41 +71,58 @@ class Criteria:
         if depth > MAX_DEPTH:
             raise InputError(f"criteria are nested deeper than the limit of {MAX_DEPTH}")
 
-        def apply(function: Callable[..., Any], *operands: ast.expr) -> Term:
-            terms = [self._translate(operand, depth + 1) for operand in operands]
-            return lambda argument: function(*(term(argument) for term in terms))
-
         match node:
             case ast.Constant(value=bool() | int() | float() as value) if abs(value) < 1e308:
                 return lambda _: value if isinstance(value, bool) else float(value)
             case ast.Name(id=self._argument):
                 return lambda argument: argument
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return apply(lambda a, b: _ARITHMETIC[type(op)](_number(a), _number(b)), left, right)
-            case ast.UnaryOp(ast.Not(), operand):
-                return apply(lambda a: ~_truth(a), operand)
-            case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
-                return apply(lambda a: _ARITHMETIC[type(sign)](_number(a)), operand)
-            case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
-                return apply(lambda *operands: _compare(ops, operands, self._flip_nan), left, *rest)
-            case ast.BoolOp(ast.And(), values):
-                return apply(lambda *operands: reduce(lambda a, b: _choose(a, b, a), operands), *values)
-            case ast.BoolOp(ast.Or(), values):
-                return apply(lambda *operands: reduce(lambda a, b: _choose(a, a, b), operands), *values)
-            case ast.IfExp(test, body, orelse):
-                return apply(_choose, test, body, orelse)
-            case ast.List(items) | ast.Tuple(items):
-                return apply(lambda *operands: list(operands), *items)
-            case ast.Subscript(container, ast.Constant(value=str() | int() as key)):
-                return apply(lambda stored: _look_up(stored, str(key)), container)
-            case ast.Call(ast.Attribute(container, "values"), [], []):
-                return apply(lambda stored: list(_map(stored).values()), container)
-            case ast.Call(ast.Name("min" | "max" as name), [_, *_] as arguments, []):
-                return apply(lambda *operands: _extreme(name, operands), *arguments)
-            case ast.Call(ast.Name(name), [only], []) if name in _FUNCTIONS:
-                return apply(_FUNCTIONS[name], only)
+        operation = _arithmetic(node) or _logic(node, self._flip_nan) or _call(node)
+        if operation is not None:
+            function, operands = operation
+            terms = [self._translate(operand, depth + 1) for operand in operands]
+            return lambda argument: function(*(term(argument) for term in terms))
         shown = ast.get_source_segment(self.text.strip(), node) or self.text
         raise InputError(f"criteria may not hold `{shown[:80]}`. They may use {_ALLOWED}")
+
+
+def _arithmetic(node: ast.expr) -> Operation | None:
+    match node:
+        case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
+            return lambda a, b: _ARITHMETIC[type(operator)](_number(a), _number(b)), [left, right]
+        case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
+            return lambda a: _ARITHMETIC[type(sign)](_number(a)), [operand]
+    return None
+
+
+def _logic(node: ast.expr, flip_nan: bool) -> Operation | None:
+    match node:
+        case ast.UnaryOp(ast.Not(), operand):
+            return lambda a: ~_truth(a), [operand]
+        case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
+            return lambda *operands: _compare(ops, operands, flip_nan), [left, *rest]
+        case ast.BoolOp(ast.And(), values):
+            return lambda *operands: reduce(lambda a, b: _choose(a, b, a), operands), values
+        case ast.BoolOp(ast.Or(), values):
+            return lambda *operands: reduce(lambda a, b: _choose(a, a, b), operands), values
+        case ast.IfExp(test, body, orelse):
+            return _choose, [test, body, orelse]
+    return None
+
+
+def _call(node: ast.expr) -> Operation | None:
+    """Functions, and the lists and stored values that they take."""
+    match node:
+        case ast.List(items) | ast.Tuple(items):
+            return lambda *operands: list(operands), items
+        case ast.Subscript(container, ast.Constant(value=str() | int() as key)):
+            return lambda stored: _look_up(stored, str(key)), [container]
+        case ast.Call(ast.Attribute(container, "values"), [], []):
+            return lambda stored: list(_map(stored).values()), [container]
+        case ast.Call(ast.Name("min" | "max" as name), [_, *_] as arguments, []):
+            return lambda *operands: _extreme(name, operands), arguments
+        case ast.Call(ast.Name(name), [only], []) if name in _FUNCTIONS:
+            return _FUNCTIONS[name], [only]
+    return None
 
 
 def _number(value: Any) -> NDArray[np.float64]:
@@ -118,7 +138,8 @@ def _truth(value: Any) -> NDArray[np.bool_]:
 def _choose(test: Any, chosen: Any, other: Any) -> Any:
     if np.ndim(truth := _truth(test)) == 0:
         return chosen if truth else other
-    _number(chosen), _number(other)
+    for branch in (chosen, other):
+        _number(branch)  # only as a test: true and false must stay as they are
     return np.where(truth, chosen, other)
 
 

@@ -30,8 +30,11 @@ def benchmark_of(name: str) -> str | None:
 class Results:
     def __init__(self, path: Path) -> None:
         summary = read_summary(path)
-        self.nodes, self.metrics, self.values = summary.nodes, summary.metrics, summary.values
-        self.damage, self.integers = summary.damage, summary.integers
+        self.nodes = summary.nodes
+        self.metrics = summary.metrics
+        self.values = summary.values  # nodes by metrics
+        self.damage = summary.damage
+        self.integers = summary.integers
         self.column = {metric: index for index, metric in enumerate(self.metrics)}
         self.warnings: list[str] = []
         self._by_benchmark = _by_benchmark(self.metrics)
@@ -53,9 +56,11 @@ class Results:
         log.info(outcome)
         if self.damage:
             log.error(f"{len(self.damage):,} line(s) could not be used in full, so the output is incomplete")
-        elif strict and self.warnings:
+            return 3
+        if strict and self.warnings:
             log.error("--strict turns the warnings into a failure")
-        return 3 if self.damage else int(strict and bool(self.warnings))
+            return 1
+        return 0
 
     def warn_of(self, messages: Iterable[str]) -> None:
         found = list(messages)
@@ -123,7 +128,8 @@ def _by_benchmark(metrics: Iterable[str]) -> dict[str, list[str]]:
 
 def _pooled_name(metric: str, aggregate: bool | re.Pattern[str]) -> str:
     if isinstance(aggregate, re.Pattern) and (match := aggregate.search(metric)):
-        pieces, position = [], 0
+        pieces = []
+        position = 0
         for start, end in (match.span(group + 1) for group in range(aggregate.groups)):
             if start >= position:  # neither unused nor inside another group
                 pieces.append(metric[position:start])

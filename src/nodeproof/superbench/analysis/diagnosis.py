@@ -16,7 +16,7 @@ _MISSING = "FailedTest"
 
 
 @dataclass(kw_only=True)
-class Applied:
+class AppliedRule:
     """One rule, applied to the fleet."""
 
     rule: DiagnosisRule
@@ -44,17 +44,19 @@ class Rejection:
 @dataclass
 class RuleDiagnosis:
     results: Results
-    applied: list[Applied]
+    applied: list[AppliedRule]
     rejections: list[Rejection]  # in the order of the report
 
 
 def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, Any]) -> RuleDiagnosis:
     stored: dict[str, Any] = {}
     undecided: dict[str, NDArray[np.bool_]] = {}
-    applied, rejected = [], np.zeros(len(results.nodes), bool)
+    applied = []
+    rejected = np.zeros(len(results.nodes), bool)
     for rule in rules:
         metrics = results.select(rule)
-        step = Applied(rule=rule, metrics=metrics, columns=np.array([results.column[m] for m in metrics], np.intp))
+        columns = np.array([results.column[metric] for metric in metrics], np.intp)
+        step = AppliedRule(rule=rule, metrics=metrics, columns=columns)
         applied.append(step)
         if rule.criteria is None:
             stored[rule.name] = {metric: results.values[:, results.column[metric]] for metric in metrics}
@@ -81,27 +83,41 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
     return RuleDiagnosis(results, applied, rejections)
 
 
-def _judge_metrics(step: Applied, criteria: Criteria, results: Results, baseline: dict[str, Any]) -> None:
-    rule, nodes = step.rule, len(results.nodes)
+def _judge_metrics(step: AppliedRule, criteria: Criteria, results: Results, baseline: dict[str, Any]) -> None:
+    rule = step.rule
+    nodes = len(results.nodes)
     if rule.function == "variance":
-        step.baselines = np.array([baseline_of(metric, baseline) for metric in step.metrics])
-        for index in np.flatnonzero(~np.isfinite(step.baselines) | (step.baselines == 0)):
-            if len(results.samples([metric := step.metrics[index]])):
-                state = "a baseline of 0" if step.baselines[index] == 0 else "no number in the baseline"
-                raise InputError(f"{metric} has {state}" + ("" if baseline else ". Pass one with --baseline-file"))
+        step.baselines = _baselines(step.metrics, results, baseline)
     if rule.function == "failure_check":
         step.unmatched = [pattern for pattern in rule.patterns if not matches(pattern, step.metrics)]
-    step.violations, step.counts = np.empty((nodes, len(step.metrics)), bool), np.full(nodes, len(step.unmatched))
+    step.violations = np.empty((nodes, len(step.metrics)), bool)
+    step.counts = np.full(nodes, len(step.unmatched))
     height = 1 + _BLOCK // (1 + len(step.metrics))
-    for rows in (slice(first, first + height) for first in range(0, nodes, height)):
+    for first in range(0, nodes, height):
+        rows = slice(first, first + height)
         judged = step.judged(results.values[rows])
         missing = np.isnan(judged)
-        step.violations[rows] = violated = criteria(judged) & ~missing
-        step.counts[rows] += (violated | missing if rule.function == "failure_check" else violated).sum(axis=1)
+        violated = criteria(judged) & ~missing
+        counted = violated | missing if rule.function == "failure_check" else violated
+        step.violations[rows] = violated
+        step.counts[rows] += counted.sum(axis=1)
 
 
-def _explain(row: int, results: Results, applied: list[Applied]) -> Rejection:
-    details, categories = list[str](), set[str]()
+def _baselines(metrics: list[str], results: Results, baseline: dict[str, Any]) -> Floats:
+    """Each metric that some node has measured needs one that can be divided by."""
+    baselines = np.array([baseline_of(metric, baseline) for metric in metrics])
+    for index in np.flatnonzero(~np.isfinite(baselines) | (baselines == 0)):
+        metric = metrics[index]
+        if len(results.samples([metric])):
+            state = "a baseline of 0" if baselines[index] == 0 else "no number in the baseline"
+            hint = "" if baseline else ". Pass one with --baseline-file"
+            raise InputError(f"{metric} has {state}{hint}")
+    return baselines
+
+
+def _explain(row: int, results: Results, applied: list[AppliedRule]) -> Rejection:
+    details: list[str] = []
+    categories: set[str] = set()
     for step in applied:
         rule = step.rule
         if rule.criteria is None:
@@ -112,18 +128,22 @@ def _explain(row: int, results: Results, applied: list[Applied]) -> Rejection:
                 categories.add(rule.category)
             continue
         values = results.values[row, step.columns]
-        missing, violated = np.flatnonzero(np.isnan(values)), np.flatnonzero(step.violations[row])
-        details += [f"{name}_miss" for name in [*step.unmatched, *(step.metrics[index] for index in missing)]]
-        for index in violated:
-            figures = f"VAL: {values[index]:.4f}"
-            if step.baselines is not None:
-                base = step.baselines[index]
-                figures = f"B/L: {base:.4f} {figures} VAR: {(values[index] - base) / base * 100:.2f}%"
-            details.append(f"{step.metrics[index]}({figures} Rule:{rule.criteria.text})")
-        if len(missing):
+        missing = [step.metrics[index] for index in np.flatnonzero(np.isnan(values))]
+        violated = np.flatnonzero(step.violations[row]).tolist()
+        details += [f"{name}_miss" for name in step.unmatched + missing]
+        details += [_violation(step, rule.criteria, index, values[index]) for index in violated]
+        if missing:
             categories.add(_MISSING)
-        if step.unmatched or (len(violated) and not rule.store):
+        if step.unmatched or (violated and not rule.store):
             categories.add(rule.category)
         if rule.function == "failure_check":
             details = list(set(details))
     return Rejection(row, ",".join(sorted(filter(None, categories))), ",".join(sorted(details)))
+
+
+def _violation(step: AppliedRule, criteria: Criteria, index: int, value: float) -> str:
+    figures = f"VAL: {value:.4f}"
+    if step.baselines is not None:
+        base = step.baselines[index]
+        figures = f"B/L: {base:.4f} {figures} VAR: {(value - base) / base * 100:.2f}%"
+    return f"{step.metrics[index]}({figures} Rule:{criteria.text})"

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.superbench.analysis import pages, workbook
-from nodeproof.superbench.analysis.data import Floats, rounded
-from nodeproof.superbench.analysis.diagnosis import RuleDiagnosis
+from nodeproof.superbench.analysis.data import Floats, Results, rounded
+from nodeproof.superbench.analysis.diagnosis import AppliedRule, RuleDiagnosis
 from nodeproof.support.files import replacing
 
 _ABSENT = "N/A"
@@ -54,36 +54,56 @@ def write_diagnosis(diagnosis: RuleDiagnosis, folder: Path, format: str, *, ever
 
 
 def _table(diagnosis: RuleDiagnosis, everything: bool) -> _Table:
-    results, rejections = diagnosis.results, diagnosis.rejections
+    """Every node with its raw values, or else the rejected nodes with what the rules judged of them."""
+    results = diagnosis.results
+    judging = [step for step in diagnosis.applied if step.rule.criteria is not None and step.metrics]
     if everything:
-        rows, metrics, values = list(range(len(results.nodes))), results.metrics, results.values
-        verdicts: list[list[Any]] = [[True, 0, _ABSENT, _ABSENT]] * len(rows)
-        for found in rejections:
-            verdicts[found.row] = [False, found.details.count(",") + 1, found.categories, found.details]
+        rows = list(range(len(results.nodes)))
+        metrics = results.metrics
     else:
-        rows, metrics = [found.row for found in rejections], sorted({m for s in diagnosis.applied for m in s.metrics})
-        values = np.full((len(rows), len(metrics)), math.nan)
-        verdicts = [[found.categories, found.details] for found in rejections]
-    position = {metric: index for index, metric in enumerate(metrics)}
-    violations, functions = np.zeros(values.shape, bool), dict[str, str | None]()
-    for step in diagnosis.applied:
-        if step.rule.criteria is not None and step.metrics:
-            columns = [position[metric] for metric in step.metrics]
-            violations[:, columns] |= step.violations[rows]
-            raw = everything and step.rule.function == "variance"
-            functions |= dict.fromkeys(step.metrics, "value" if raw else step.rule.function)
-            for index, row in enumerate([] if everything else rows):
-                values[index, columns] = step.judged(results.values[row])
+        rows = [rejection.row for rejection in diagnosis.rejections]
+        metrics = sorted({metric for step in diagnosis.applied for metric in step.metrics})
+    position = {metric: column for column, metric in enumerate(metrics)}
+    violations = np.zeros((len(rows), len(metrics)), bool)
+    for step in judging:
+        violations[:, [position[metric] for metric in step.metrics]] |= step.violations[rows]
+    labels, verdicts = _verdicts(diagnosis, everything)
     return _Table(
         nodes=[results.nodes[row] for row in rows],
-        labels=list(_JSON_NAMES)[0 if everything else 2 :],
+        labels=labels,
         verdicts=verdicts,
-        verdict_first=bool(rejections),
+        verdict_first=bool(diagnosis.rejections),
         metrics=metrics,
-        values=values,
+        values=results.values if everything else _judged_values(results, judging, rows, position),
         violations=violations,
-        functions=[functions.get(metric) for metric in metrics],
+        functions=_functions(judging, metrics, raw=everything),
     )
+
+
+def _verdicts(diagnosis: RuleDiagnosis, everything: bool) -> tuple[list[str], list[list[Any]]]:
+    """The labels of the verdict's columns, and each row's values for them."""
+    if not everything:
+        return ["Category", "Defective Details"], [[each.categories, each.details] for each in diagnosis.rejections]
+    verdicts: list[list[Any]] = [[True, 0, _ABSENT, _ABSENT]] * len(diagnosis.results.nodes)
+    for rejection in diagnosis.rejections:
+        issues = rejection.details.count(",") + 1
+        verdicts[rejection.row] = [False, issues, rejection.categories, rejection.details]
+    return list(_JSON_NAMES), verdicts
+
+
+def _judged_values(results: Results, steps: list[AppliedRule], rows: list[int], position: dict[str, int]) -> Floats:
+    values = np.full((len(rows), len(position)), math.nan)
+    for step in steps:
+        columns = [position[metric] for metric in step.metrics]
+        for index, row in enumerate(rows):
+            values[index, columns] = step.judged(results.values[row])
+    return values
+
+
+def _functions(steps: list[AppliedRule], metrics: list[str], *, raw: bool) -> list[str | None]:
+    last = {metric: step.rule.function for step in steps for metric in step.metrics}
+    functions = [last.get(metric) for metric in metrics]
+    return ["value" if raw and function == "variance" else function for function in functions]
 
 
 def _whole_columns(values: Floats) -> list[bool]:
@@ -104,11 +124,16 @@ def _ten_decimals(values: Floats) -> Floats:
 def _json_rows(table: _Table) -> Iterator[tuple[str, list[Any]]]:
     whole = _whole_columns(table.values)
     for node, verdict, row in zip(table.nodes, table.verdicts, table.values, strict=True):
-        values = [
-            _ABSENT if value != value else int(value) if is_whole else value if math.isfinite(value) else None
-            for value, is_whole in zip(_ten_decimals(row).tolist(), whole, strict=True)
-        ]
+        values = list(map(_json_value, _ten_decimals(row).tolist(), whole))
         yield node, table.arranged(verdict, values)
+
+
+def _json_value(value: float, whole: bool) -> object:
+    if math.isnan(value):
+        return _ABSENT
+    if whole:
+        return int(value)
+    return value if math.isfinite(value) else None
 
 
 def _json(table: _Table) -> Iterator[str]:
@@ -136,20 +161,28 @@ def _page_rows(table: _Table, places: int) -> Iterator[list[Any]]:
             shown[:, column] = [rounded(value * scale, places) for value in shown[:, column].tolist()]
     whole = _whole_columns(shown)
     for node, verdict, row in zip(table.nodes, table.verdicts, shown, strict=True):
-        values = [
-            _ABSENT if value != value else f"{value}%" if function == "variance" else int(value) if is_whole else value
-            for value, function, is_whole in zip(row.tolist(), table.functions, whole, strict=True)
-        ]
+        values = list(map(_page_value, row.tolist(), table.functions, whole))
         yield [node, *table.arranged(verdict, values)]
+
+
+def _page_value(value: float, function: str | None, whole: bool) -> object:
+    if math.isnan(value):
+        return _ABSENT
+    if function == "variance":
+        return f"{value}%"
+    return int(value) if whole else value
 
 
 def _sheet(table: _Table) -> Iterator[bytes]:
     if table.nodes:
         yield workbook.cells([None, *table.arranged(table.labels, table.metrics)])
-    styles = np.array([workbook.PERCENT * (function == "variance") for function in table.functions], int)
+    styles = np.array([workbook.PERCENT if function == "variance" else 0 for function in table.functions], int)
     for node, verdict, row, violated in zip(table.nodes, table.verdicts, table.values, table.violations, strict=True):
-        if (styled := styles + workbook.RED * violated).any():
-            values = b"".join(map(workbook.cell, row.tolist(), styled.tolist()))
-        else:
-            values = workbook.numbers(row)
+        values = _number_cells(row, styles + np.where(violated, workbook.RED, 0))
         yield b"".join([workbook.cell(node), *table.arranged([workbook.cells(verdict)], [values])])
+
+
+def _number_cells(row: Floats, styles: NDArray[np.int_]) -> bytes:
+    if not styles.any():
+        return workbook.numbers(row)  # much faster
+    return b"".join(map(workbook.cell, row.tolist(), styles.tolist()))

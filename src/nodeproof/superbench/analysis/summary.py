@@ -21,13 +21,13 @@ def summarise(results: Results, rules: list[SummaryRule], places: int) -> Summar
         if rule.category in summary:
             results.warnings.append(f"rule {rule.name} replaces an earlier rule of the category {rule.category}")
         pools = results.pools(rule)
-        rows = summary[rule.category] = [] if pools else [("", name, "") for name in rule.statistics]
+        summary[rule.category] = [] if pools else [("", name, "") for name in rule.statistics]
         for metric in sorted(pools):
             selected.update(pools[metric])
             samples = results.samples(pools[metric])
             ordered = np.sort(samples)
             with np.errstate(all="ignore"):
-                rows += [
+                summary[rule.category] += [
                     (metric, name, rounded(_statistic(name, samples, ordered), places)) for name in rule.statistics
                 ]
     results.warn_of_gaps(sorted(selected), ~results.empty, "has")
@@ -39,12 +39,22 @@ def _statistic(name: str, samples: Floats, ordered: Floats) -> float:
         return float(len(samples))
     if len(samples) < (2 if name == "std" else 1):
         return math.nan
-    if name in ("mean", "std"):
-        return float(samples.mean() if name == "mean" else samples.std(ddof=1))
-    if name in ("min", "max"):
-        return float(ordered[0 if name == "min" else -1])
-    below, share = divmod((len(ordered) - 1) * (int(name[1:]) / 100), 1)
-    low, high = float(ordered[int(below)]), float(ordered[min(int(below) + 1, len(ordered) - 1)])
+    if name == "mean":
+        return float(samples.mean())
+    if name == "std":
+        return float(samples.std(ddof=1))
+    if name == "min":
+        return float(ordered[0])
+    if name == "max":
+        return float(ordered[-1])
+    return _percentile(ordered, int(name.removeprefix("p")))
+
+
+def _percentile(ordered: Floats, percent: int) -> float:
+    """np.percentile to the last bit, without its cost for each of thousands of calls."""
+    below, share = divmod((len(ordered) - 1) * (percent / 100), 1)
+    low = float(ordered[int(below)])
+    high = float(ordered[min(int(below) + 1, len(ordered) - 1)])
     return low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)
 
 

@@ -22,17 +22,19 @@ def rounds_of(pattern: TrafficPattern, hosts: Sequence[str], adapters: dict[str,
     if pattern.type == "topo-aware":
         guids = read_ibstat(Path(pattern.ibstat)) if pattern.ibstat else adapters
         return topo_aware(hosts, guids, Path(pattern.ibnetdiscover or ""), pattern.min_dist, pattern.max_dist)
-    size = pattern.batch or count if pattern.type == "k-batch" else count
-    return [[tuple(range(first, first + size)) for first in range(0, count - size + 1, size)]] if size <= count else []
+    size = (pattern.batch or count) if pattern.type == "k-batch" else count
+    groups = [tuple(range(first, first + size)) for first in range(0, count - size + 1, size)]
+    return [groups] if groups else []
 
 
 def pair_wise(count: int) -> Rounds:
     """The fleet's rounds, in SuperBench's order: its circle turns the other way, and its pairs face from the left."""
-    turned, seats = list(every_pair(range(count))), count + count % 2 - 1
+    fleet_rounds = list(every_pair(range(count)))
+    moving_seats = count + count % 2 - 1  # host 0 keeps its seat, and an odd count leaves one empty
     rounds: Rounds = []
-    for turn in range(len(turned)):
-        place = {host: (host - 1 - turn) % seats + 1 if host else 0 for host in range(count)}
-        rounds.append([tuple(sorted(pair, key=place.__getitem__)) for pair in turned[-turn]])
+    for turn in range(len(fleet_rounds)):
+        seat = {0: 0} | {host: (host - 1 - turn) % moving_seats + 1 for host in range(1, count)}
+        rounds.append([tuple(sorted(pair, key=seat.__getitem__)) for pair in fleet_rounds[-turn]])
     return rounds
 
 
@@ -54,15 +56,19 @@ def topo_aware(hosts: Sequence[str], guids: dict[str, list[str]], fabric: Path, 
     links = _read_fabric(fabric)
     ends = []
     for host in hosts:
-        if not (known := [number for guid in guids.get(host, []) if (number := int(guid, 16)) in links]):
+        numbers = [int(guid, 16) for guid in guids.get(host, [])]
+        known = [number for number in numbers if number in links]
+        if not known:
             raise InputError(f"holds no adapter of the host {host}", fabric)
         ends.append(known[0])
-    by_hops, busy = defaultdict[int, list[tuple[int, ...]]](list), set[tuple[int, int]]()
+    by_hops = defaultdict[int, list[tuple[int, ...]]](list)
+    busy = set[tuple[int, int]]()  # a number of hops, and a host that has a partner in that round
     for first, end in enumerate(ends):
         distances = _hops_from(end, links, most)
         for second in range(first + 1, len(ends)):
             hops = distances.get(ends[second], -1)
-            if hops >= least and busy.isdisjoint(taken := {(hops, first), (hops, second)}):
+            taken = {(hops, first), (hops, second)}
+            if hops >= least and busy.isdisjoint(taken):
                 busy |= taken
                 by_hops[hops].append((first, second))
     return [by_hops[hops] for hops in sorted(by_hops)]
@@ -70,7 +76,8 @@ def topo_aware(hosts: Sequence[str], guids: dict[str, list[str]], fabric: Path, 
 
 def _read_fabric(path: Path) -> dict[int, set[int]]:
     """The neighbours of each switch and adapter in ibnetdiscover's output, by GUID."""
-    links, current = defaultdict[int, set[int]](set), None
+    links = defaultdict[int, set[int]](set)
+    current = None
     for line in read_text(path, _FILE_LIMIT).splitlines():
         if named := re.match(r'\s*(?:(Switch|Ca)\s|\[\d+\])[^"#]*"[SH]-([0-9a-fA-F]{1,16})"', line):
             guid = int(named[2], 16)
@@ -85,8 +92,11 @@ def _read_fabric(path: Path) -> dict[int, set[int]]:
 
 
 def _hops_from(start: int, links: dict[int, set[int]], most: int) -> dict[int, int]:
-    distances, frontier, hops = {start: 0}, {start}, 0
-    while frontier and (hops := hops + 1) <= most:
+    distances = {start: 0}
+    frontier = {start}
+    hops = 0
+    while frontier and hops < most:
+        hops += 1
         frontier = {far for near in frontier for far in links[near] if far not in distances}
         distances |= dict.fromkeys(frontier, hops)
     return distances

@@ -8,7 +8,7 @@ from nodeproof.superbench.benchmarks import Item, items_of
 from nodeproof.superbench.benchmarks.context import find_program
 from nodeproof.superbench.codes import ReturnCode
 from nodeproof.superbench.config import patterns
-from nodeproof.superbench.config.load import Config, Mode
+from nodeproof.superbench.config.load import Config, Entry, Mode
 from nodeproof.superbench.log import log
 from nodeproof.support.text import printable
 
@@ -20,13 +20,14 @@ def announce_obstacles(config: Config, *, with_modes: bool) -> None:
     for entry in config.enabled:
         if with_modes and not entry.modes:
             log.warning(f"{entry.name} has no modes, so `run` launches nothing for it")
-        for item in (item for item in items_of(entry) if item.obstacle):
-            log.warning(f"{item.label} cannot run: {item.obstacle}")
+        for item in items_of(entry):
+            if item.obstacle:
+                log.warning(f"{item.label} cannot run: {item.obstacle}")
 
 
 def preview(config: Config, hosts: list[str] | None, *, here: bool) -> str:
     """`hosts` is None for `exec`, which ignores modes. With `here`, this machine's GPUs and programs count too."""
-    has_gpu = not here or any(gpu.visible for gpu in survey_node().gpus)
+    has_gpu = here and any(gpu.visible for gpu in survey_node().gpus)
     lines = []
     for entry in config.entries:
         if not entry.enable:
@@ -37,15 +38,19 @@ def preview(config: Config, hosts: list[str] | None, *, here: bool) -> str:
             named = "" if item.label == entry.name else f"{item.label.rpartition('/')[2]}: "
             lines += [f"  {named}{text}" for text in _describe(item, here, has_gpu)]
         if hosts is not None:
-            lines += [f"  {_describe_mode(mode, hosts)}" for mode in entry.modes] or [
-                "  has no modes, so nothing is launched"
-            ]
-            if here and any("numactl" in mode.prefix for mode in entry.modes) and not find_program("numactl", None):
-                lines.append(
-                    f"  cannot run on this machine (return code {ReturnCode.EXECUTION}): numactl is not installed"
-                )
-            lines += [f"  time-out: {entry.timeout:g} s"] if entry.timeout else []
+            lines += [f"  {text}" for text in _describe_launch(entry, hosts, here)]
     return "\n".join(map(printable, lines))
+
+
+def _describe_launch(entry: Entry, hosts: list[str], here: bool) -> Iterator[str]:
+    for mode in entry.modes:
+        yield _describe_mode(mode, hosts)
+    if not entry.modes:
+        yield "has no modes, so nothing is launched"
+    if here and any("numactl" in mode.prefix for mode in entry.modes) and not find_program("numactl", None):
+        yield f"cannot run on this machine (return code {ReturnCode.EXECUTION}): numactl is not installed"
+    if entry.timeout:
+        yield f"time-out: {entry.timeout:g} s"
 
 
 def _describe(item: Item, here: bool, has_gpu: bool) -> Iterator[str]:
@@ -55,9 +60,11 @@ def _describe(item: Item, here: bool, has_gpu: bool) -> Iterator[str]:
     yield f"runs {item.benchmark.how.replace('`', '')}"
     if item.benchmark.caveat:
         yield f"not comparable with SuperBench: {item.benchmark.caveat}"
+    if not here:
+        return
     if item.benchmark.needs_gpu and not has_gpu:
         yield f"cannot run on this machine (return code {ReturnCode.NO_DEVICE}): it has no NVIDIA GPU"
-    for program in item.benchmark.programs if here else ():
+    for program in item.benchmark.programs:
         if find_program(program, getattr(item.values, "bin_dir", None)) is None:
             yield f"cannot run on this machine (return code {ReturnCode.PROGRAM_MISSING}): {program} is not installed"
 

@@ -8,17 +8,16 @@ import msgspec
 from nodeproof.fleet.agent.connections import Connections, Reach
 from nodeproof.fleet.agent.protocol import JobRequest
 from nodeproof.fleet.agent.session import NodeLost
+from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.superbench.log import log
 from nodeproof.superbench.remote import provision
-from nodeproof.superbench.remote.hosts import Hosts
 
 _INSTALL_SECONDS = 3600.0
 _LEVELS = {"failed": logging.ERROR, "warning": logging.WARNING}
 
 
-async def deploy(hosts: Hosts) -> bool:
+async def deploy(launcher: Launcher) -> bool:
     """Whether every host can run the default config. This machine has nodeproof, and only gets the libraries."""
-    hosts.deployed_first = False  # that environment is made from the other interpreters
     request = JobRequest(
         function=f"{provision.__name__}:provide", argument=provision.requirements(), deadline=_INSTALL_SECONDS
     )
@@ -41,7 +40,7 @@ async def deploy(hosts: Hosts) -> bool:
             log.info(f"{node} is ready.")
         return "failed" not in heard
 
-    log.info(f"Deploying to {len(hosts.nodes):,} host(s). One that lacks PyTorch fetches several GB.")
-    async with Connections(hosts) as here, Connections(hosts, Reach(install=True)) as away:
-        work = (prepare(here if host.local else away, node) for node, host in hosts.hosts.items())
+    log.info(f"Deploying to {len(launcher.nodes):,} host(s). One that lacks PyTorch fetches several GB.")
+    async with Connections(launcher) as here, Connections(launcher, Reach(install=True)) as away:
+        work = (prepare(here if launcher.is_local(node) else away, node) for node in launcher.nodes)
         return all(await asyncio.gather(*work))

@@ -30,16 +30,20 @@ esac
 """
 
 
-class Hosts(SshLauncher):
-    def __init__(self, hosts: Sequence[Host], passphrase: str | None) -> None:
+class SbSshLauncher(SshLauncher):
+    """It also logs in with a password, and knows the environment that `deploy` made."""
+
+    def __init__(self, hosts: Sequence[Host], passphrase: str | None, *, prefer_deployed: bool) -> None:
         super().__init__(hosts)
         self._passphrase = passphrase
-        self.deployed_first = True
+        self._prefer_deployed = prefer_deployed
 
     def pythons(self, node: str) -> list[str]:
         """What `deploy` made has the models' libraries, which another nodeproof on the node may lack."""
-        deployed = self.deployed_first and not self.hosts[node].local
-        return [f"{ENVIRONMENT}/bin/python"] * deployed + super().pythons(node)
+        usual = super().pythons(node)
+        if self._prefer_deployed and not self.is_local(node):
+            return [f"{ENVIRONMENT}/bin/python", *usual]
+        return usual
 
     async def start(self, node: str, command: Sequence[str]) -> Process:
         host = self.hosts[node]
@@ -67,19 +71,26 @@ class Hosts(SshLauncher):
 
 
 def launcher_for(
-    file: Path | None, listed: str | None, user: str | None, password: str | None, key: Path | None
-) -> Hosts:
+    file: Path | None,
+    listed: str | None,
+    user: str | None,
+    password: str | None,
+    key: Path | None,
+    *,
+    prefer_deployed: bool,
+) -> SshLauncher:
     """As in Ansible, a host's own variables outrank the flags."""
     if file is None and not listed:
         raise InputError("name the hosts with --host-file or --host-list")
     if key is not None and not key.expanduser().is_file():
         raise InputError("is no file", key)
     key_file = str(key.expanduser()) if key else None
+    listed_hosts = load_hosts(file.expanduser()) if file else parse_hosts(listed or "")
     hosts = [
         replace(host, user=host.user or user, key_file=host.key_file or key_file, password=host.password or password)
-        for host in (load_hosts(file.expanduser()) if file else parse_hosts(listed or ""))
+        for host in listed_hosts
     ]
-    return Hosts(hosts, password)
+    return SbSshLauncher(hosts, password, prefer_deployed=prefer_deployed)
 
 
 def until_cancelled(work: Coroutine[Any, Any, bool], cancel: threading.Event) -> bool:

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import subprocess
 import sys
 from contextlib import ExitStack
 from importlib import metadata
@@ -16,6 +15,7 @@ from nodeproof.catalog.frameworks import families_by_package, torch_tables
 from nodeproof.checks.context import Emit
 from nodeproof.fleet.agent.install import checkout_project
 from nodeproof.fleet.agent.installer import PIP
+from nodeproof.support.programs import run_program
 
 _EXTRAS = ("models", "onnx")
 _GPU_RUNTIME = "onnxruntime-gpu"
@@ -90,8 +90,10 @@ def gpu_runtime(cuda: str | None) -> str | None:
 def pip_arguments(wanted: list[str], torch: Version) -> list[str]:
     """torch stays as it is: it is the one that the node's jobs use. Its companions come from where it came."""
     tag = torch.local or ""
-    from_index = tag.startswith(("cu", "cpu", "rocm")) and any("torchvision" in line for line in wanted)
-    return [*wanted, f"torch=={torch}", *["--extra-index-url", f"{torch_tables().index}/{tag}"] * from_index]
+    arguments = [*wanted, f"torch=={torch}"]
+    if tag.startswith(("cu", "cpu", "rocm")) and any("torchvision" in line for line in wanted):
+        arguments += ["--extra-index-url", f"{torch_tables().index}/{tag}"]
+    return arguments
 
 
 def _install(wanted: list[str], emit: Emit) -> str:
@@ -103,7 +105,4 @@ def _install(wanted: list[str], emit: Emit) -> str:
 
 def _python(*words: str) -> str:
     """Why it failed, or nothing."""
-    ended = subprocess.run([sys.executable, *words], stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    lines = [line.strip() for line in ended.stderr.splitlines() if line.strip()]
-    complaint = next((line for line in lines if line.lower().startswith("error")), lines[-1] if lines else "")
-    return (complaint[:400] or f"status {ended.returncode}") if ended.returncode else ""
+    return run_program([sys.executable, *words]).failure

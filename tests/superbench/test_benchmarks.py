@@ -1,4 +1,4 @@
-"""SuperBench's parameters become the work that SuperBench would do."""
+"""SuperBench's names and parameters become the work that SuperBench would do."""
 
 import json
 from pathlib import Path
@@ -10,17 +10,20 @@ import torch
 from nodeproof.checks.outputs import difference
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Measurement, Result
-from nodeproof.superbench.benchmarks import BENCHMARKS
+from nodeproof.superbench.benchmarks import BENCHMARKS, items_of
 from nodeproof.superbench.benchmarks.context import BenchmarkContext, HostGroup
+from nodeproof.superbench.benchmarks.products import expand
+from nodeproof.superbench.codes import Failure, ReturnCode
+from nodeproof.superbench.config.load import Entry
 
 
-def asked(name, **parameters):
+def asked(name, verified=False, **parameters):
     """The checks and settings that a benchmark asks of its node."""
     requests = []
 
     def run(check, settings, gpus, rendezvous):
         requests.append((check, settings))
-        made_up = Measurement(metric="other", value=1, unit="ms", better="lower", verified=False)
+        made_up = Measurement(metric="other", value=1, unit="ms", better="lower", verified=verified)
         return [Result(name=check, target="host", status="passed", measurements=[made_up])]
 
     found, cancel = SimpleNamespace(inventory=Inventory(gpus=[Gpu(index=0)])), SimpleNamespace(is_set=bool)
@@ -59,6 +62,7 @@ def test_inputs_that_are_cast_lose_their_pinning(model, pin_memory, expected):
     assert [(settings["precisions"], settings["pin_inputs"]) for _, settings in requests] == expected
 
 
+@pytest.mark.slow
 def test_the_example_s_rules_pass_its_own_baseline_and_catch_a_slow_node(sb, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "superbench"
     assert sb("run", "-l", "localhost", "-c", example / "one-gpu.yaml", "--dry-run").status == 0
@@ -82,3 +86,49 @@ def test_a_wrong_word_is_placed_where_one_row_stands_for_all(columns):
     actual[3, 2], actual[4, 0] = 6, 1
     found = difference(actual, expected)
     assert (found.index, found.expected, found.actual, found.count) == (3 * columns + 2, 2, 6, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "code", "reason"),
+    [
+        ("kernel-lanch", {}, 1, "Did you mean kernel-launch?"),
+        ("matmul", {}, 1, "frameworks: [pytorch]"),
+        ("kernel-launch", {"num_step": 1}, 1, "Did you mean num_steps?"),
+        ("kernel-launch", {"num_steps": "many"}, 1, "whole number"),
+        ("mem-bw", {"mem_type": ["htod", "dtohh"]}, 1, "Did you mean dtoh?"),
+        ("cublaslt-gemm", {"shapes": "1,2"}, 1, "m,n,k"),
+        ("cublaslt-gemm", {"shapes": "1:99999:+1,1:99999:+1,8"}, 1, "limit"),
+        ("cublas-function", {"config_json_str": '\'{"name": "cublasSgemm"}\''}, 1, "lacks the field"),
+        ("megatron-gpt", {"anything": 1}, 34, "Megatron"),
+    ],
+)
+def test_what_cannot_run_has_a_code_and_a_reason(name, parameters, code, reason):
+    (item,) = items_of(Entry(name=name, parameters=parameters))
+    assert item.obstacle.code == code and reason in str(item.obstacle)
+
+
+def test_parameters_become_words_as_in_superbench():
+    values = BENCHMARKS["cpu-stream"].values({"cores": [1, "2 3"], "log_raw_data": True, "cpu_arch": None, "numa": 0})
+    assert (values.cores, values.log_raw_data, values.cpu_arch, values.numa) == ((1, 2, 3), True, "other", 0)
+    assert (expand("16:128"), expand("16:128:x4"), expand("2:8:+3"), expand("0")) == (
+        [16, 32, 64, 128],
+        [16, 64],
+        [2, 5, 8],
+        [0],
+    )
+
+
+def test_listings(sb):
+    assert len(json.loads(sb("benchmark", "list").output)) == 84
+    assert (
+        sb("benchmark", "list", "-n", "pytorch-bert", "-o", "tsv").output == "pytorch-bert-base\npytorch-bert-large\n"
+    )
+    assert sb("benchmark", "list", "-n", "bert").status == 2
+    assert "  num_steps: 2000000\n" in sb("benchmark", "list-parameters").output
+
+
+@pytest.mark.parametrize("name", ["pytorch-lstm", "pytorch-dist-inference", "ort-inference", "cpu-stream"])
+def test_a_check_that_measured_but_saved_no_figures_is_a_failure(name):
+    with pytest.raises(Failure) as raised:
+        asked(name, verified=True)
+    assert raised.value.code == ReturnCode.PARSING
