@@ -4,6 +4,8 @@ Usage: python benchmarks/diagnose_accuracy.py [--nodes N] [--fleets N] [--seed N
 """
 
 import argparse
+import bisect
+from dataclasses import replace
 from pathlib import Path
 
 from diagnose_fleets import PROFILES, Profile, score, simulate
@@ -24,11 +26,14 @@ PARTS = {
 
 
 def fleet(nodes, profile, seed):
-    builder, truth, layout = SummaryBuilder(Path("simulated")), {}, Rows()
+    builder = SummaryBuilder(Path("simulated"))
+    truth = {}
     for line, (record, fault) in enumerate(simulate(nodes, profile, seed), start=1):
-        truth |= {record["node"]: fault} if fault else {}
+        if fault:
+            truth[record["node"]] = fault
         builder.add(line, record)
-    rows = rows_of(builder.finish(), builder.path, layout)
+    layout = Rows()
+    rows = rows_of(builder.finish(), layout)
     return build_table(rows, list(layout.index)), truth
 
 
@@ -39,32 +44,37 @@ def accuracy(options):
         for seed in range(options.seed, options.seed + options.fleets):
             table, truth = fleet(options.nodes, profile, seed)
             lost, wronged = score(diagnose(table).diagnosis, truth)
-            faults, rejected = faults + len(truth), rejected + wronged
+            faults += len(truth)
+            rejected += wronged
             missed += [(truth[node.node], node) for node in lost]
         healthy = options.nodes * options.fleets - faults
         print(f"| {name} | {faults - len(missed):,} of {faults:,} | {len(rejected)} of {healthy:,} |", flush=True)
-        for fault, node in (missed[:6] + [(None, node) for node in rejected[:6]]) * options.verbose:
-            print("   ", fault, [finding.message for finding in node.findings])
+        if options.verbose:
+            for fault, node in missed[:6] + [(None, node) for node in rejected[:6]]:
+                print("   ", fault, [finding.message for finding in node.findings])
 
 
 def sensitivity(options):
-    """By bisection: the smallest slowdown that fails at least 19 of 20 nodes that have it."""
-    print("| Noise | " + " | ".join(PARTS) + " |\n|---" * 1 + "|---" * len(PARTS) + "|")
+    print("| Noise | " + " | ".join(PARTS) + " |\n|---" + "|---" * len(PARTS) + "|")
     for noise, freedom in [(0.002, None), (0.005, None), (0.01, None), (0.02, None), (0.05, None), (0.005, 4)]:
         table, _ = fleet(options.nodes, Profile(noise=noise, freedom=freedom, faulty=0), options.seed)
-        healthy, found = table.values.copy(), []
-        for chosen in PARTS.values():
-            low, high = 0, 64
-            while high - low > 1:
-                percent = (low + high) // 2
-                table.values = healthy.copy()
-                for index, column in enumerate(table.columns):
-                    if chosen(column):
-                        table.values[:20, index] *= (1 - percent / 100) ** (1 if column.better == "higher" else -1)
-                failed = sum(node.verdict == "fail" for node in diagnose(table).diagnosis.nodes[:20])
-                low, high = (low, percent) if failed >= 19 else (percent, high)
-            found.append(f"{high}%" if high < 64 else "none")
+        found = [smallest_found(table, is_slowed) for is_slowed in PARTS.values()]
         print(f"| {noise:.1%}{', heavy tails' if freedom else ''} | " + " | ".join(found) + " |", flush=True)
+
+
+def smallest_found(table, is_slowed):
+    """The smallest slowdown that fails at least 19 of 20 nodes that have it."""
+
+    def is_found(percent):
+        values = table.values.copy()
+        for index, column in enumerate(table.columns):
+            if is_slowed(column):
+                values[:20, index] *= (1 - percent / 100) ** (1 if column.better == "higher" else -1)
+        nodes = diagnose(replace(table, values=values)).diagnosis.nodes[:20]
+        return sum(node.verdict == "fail" for node in nodes) >= 19
+
+    percent = bisect.bisect_left(range(64), True, lo=1, key=is_found)
+    return f"{percent}%" if percent < 64 else "none"
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodeproof.errors import InputError
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.diagnose import diagnose
-from nodeproof.report.formats import FORMATS, renderer_for
+from nodeproof.report.formats import FORMATS, format_for
 
 NAMES = ['=HYPERLINK("http://x","y")', "</script><img src=x onerror=alert(1)>", 'a|b *c* [d](e) `f` \\"g"} &lt; _h_']
 SLOW = {("gpu.gemm", 1): 0.7}
@@ -20,7 +20,7 @@ SLOW = {("gpu.gemm", 1): 0.7}
 
 def written(kind, runs):
     healthy = [make_run(f"ok{number}") for number in range(8)]
-    return FORMATS[kind][1](diagnose(table_of([*runs, *healthy])))
+    return FORMATS[kind].of_diagnosis(diagnose(table_of([*runs, *healthy])))
 
 
 def awkward(kind):
@@ -87,8 +87,8 @@ def test_every_format_says_when_results_are_not_real(kind, label):
 
 
 def test_the_format_comes_from_the_name_or_the_flag():
-    assert renderer_for(Path("a.MD")) is renderer_for(Path("-"), "markdown")
+    assert format_for(Path("a.MD")) is format_for(Path("-"), "markdown")
     with pytest.raises(InputError, match="--format"):
-        renderer_for(Path("a.pdf"))
+        format_for(Path("a.pdf"))
     with pytest.raises(InputError, match="Did you mean junit"):
-        renderer_for(Path("a"), "junt")
+        format_for(Path("a"), "junt")

@@ -1,16 +1,20 @@
-"""The JSON objects of a file, one at a time, whether it holds lines, an array or one indented object."""
+"""The JSON objects of a file, one at a time, whether it holds lines, an array or indented objects.
+
+A file of lines loses only the line that is damaged. In any other, reading goes on at what looks like the next object.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
 from nodeproof.errors import InputError
 from nodeproof.support.files import GIB, MIB, open_text
+from nodeproof.support.text import with_plain_spaces
 
 MAX_RECORD = 64 * MIB
 MAX_FILE = 8 * GIB  # unpacked
@@ -18,10 +22,20 @@ MAX_DEPTH = 32
 MAX_BLANK = 16 * MIB  # of white space in one file
 MAX_DAMAGED = 1000  # lines in one file
 _CHUNK = 4 * MIB
-_BETWEEN = re.compile(r"[\s,\[\]\ufeff`]*")
-_NODE = re.compile(r'"node"\s*:\s*"([^"\\]{1,255})"')
+_LEAST_BLANK = 16  # what a short gap counts as, so that the limit also bounds their number
+_LONGEST_TOKEN = MIB
+
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LONG = f"the record is longer than the limit of {MAX_RECORD // MIB} MiB"
+_GAP = re.compile(r"[\s,\[\]`]*")  # between objects: white space, an array's punctuation, or a Markdown fence
+_NEXT_OBJECT = re.compile(r"(?<=[\n,])[ \t]*\{")
+_NODE = re.compile(r'"node"\s*:\s*"([^"\\]{1,255})"')
+_DECODER = json.JSONDecoder()
+
+
+class Document(NamedTuple):
+    line: int  # on which it starts
+    content: dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -32,6 +46,7 @@ class Damage:
     line: int | None
     cause: str
     node: str | None = None  # where what is left names one
+    is_foreign: bool = False  # it is sound, but of another kind
 
     def __str__(self) -> str:
         return str(self.error())
@@ -40,134 +55,156 @@ class Damage:
         return InputError(self.cause, self.path, self.line)
 
 
-Document = tuple[int, dict[str, Any]]  # with the line on which it starts
+class _BeyondLimit(InputError):
+    """Unlike damage, this refuses the whole file."""
 
 
 def documents(path: Path) -> Iterator[Document | Damage]:
-    """Raises InputError beyond the limits, and for a file of which nothing can be read."""
-    line = damaged = 0
+    """Raises InputError only beyond the limits."""
+    last_line = damaged = 0
     try:
         with open_text(path) as file:
-            for item in _Reader(file, path).read():
-                if isinstance(item, Damage):
-                    damaged += 1
-                    if damaged > MAX_DAMAGED:
-                        raise InputError(f"more than {MAX_DAMAGED:,} lines are not JSON objects", path)
-                else:
-                    line = item[0]
+            for item in _JsonFile(file, path).read():
+                if isinstance(item, Document):
+                    last_line = item.line
+                elif (damaged := damaged + 1) > MAX_DAMAGED:
+                    raise _BeyondLimit(f"more than {MAX_DAMAGED:,} lines are not JSON objects", path)
                 yield item
+    except _BeyondLimit:
+        raise
     except InputError as error:
-        if not line or error.__cause__ is None or isinstance(error.__cause__, RecursionError):
-            raise
-        yield Damage(path, None, f"after line {line}, {error.cause}")
+        yield Damage(path, None, f"after line {last_line}, {error.cause}" if last_line else error.cause)
 
 
 def refuse_deep(value: object, path: Path, line: int) -> None:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inner = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        level = [inner for item in level for inner in _items_of(item) if isinstance(inner, dict | list)]
         if not level:
             return
     raise InputError(_TOO_DEEP, path, line)
 
 
-class _Reader:
+def _items_of(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+class _JsonFile:
     def __init__(self, file: IO[str], path: Path) -> None:
-        self.file, self.path = file, path
-        self.line, self.size, self.blank = 1, 0, 0
+        self.file = file
+        self.path = path
+        self.line = 1
+        self.size = 0
+        self.blank = 0
 
     def read(self) -> Iterator[Document | Damage]:
+        while _is_filler(first := self._counted(self.file.readline(_CHUNK))):
+            self._skip(first)
+        start = with_plain_spaces(first).strip()
         try:
-            while (head := self._count(self.file.readline(_CHUNK))) and _is_filler(head):
-                self._skip(head)
-            if head.lstrip().startswith("[") or head.strip() == "{":
-                yield from self._stream(head)
-            else:
-                whole = head.endswith("\n") or len(head) < _CHUNK
-                yield from self._lines(head if whole else head + self._count(self.file.readline(MAX_RECORD)))
+            yield from self._spanning_lines(first) if start.startswith("[") or start == "{" else self._one_a_line(first)
         except RecursionError as error:
-            raise InputError(_TOO_DEEP, self.path, self.line) from error
+            raise _BeyondLimit(_TOO_DEEP, self.path, self.line) from error
 
-    def _count(self, text: str) -> str:
-        self.size += len(text)
-        if self.size > MAX_FILE:
-            raise InputError(f"unpacks to more than the limit of {MAX_FILE // GIB} GiB", self.path)
-        return text
-
-    def _skip(self, blank: str) -> None:
-        self.line += blank.count("\n")
-        self.blank += max(len(blank), 16)
-        if self.blank > MAX_BLANK:
-            raise InputError(f"has more blank space than the limit of {MAX_BLANK // MIB} MiB", self.path)
-
-    def _lines(self, text: str) -> Iterator[Document | Damage]:
+    def _one_a_line(self, text: str) -> Iterator[Document | Damage]:
+        if not text.endswith("\n"):
+            text += self._counted(self.file.readline(MAX_RECORD))
         while text:
-            if len(text) > MAX_RECORD:
-                raise InputError(_TOO_LONG, self.path, self.line)
+            self._check_length(text)
             if _is_filler(text):
                 self._skip(text)
             else:
-                yield from self._decode(text)
+                yield from self._in_line(text)
                 self.line += 1
-            text = self._count(self.file.readline(MAX_RECORD + 1))
+            text = self._counted(self.file.readline(MAX_RECORD + 1))
 
-    def _decode(self, text: str) -> Iterator[Document | Damage]:
+    def _in_line(self, text: str) -> Iterator[Document | Damage]:
         try:
-            yield self._object(msgspec.json.decode(text))
+            yield self._document(msgspec.json.decode(text))  # twice as fast, and enough for nearly every line
             return
         except msgspec.DecodeError:
-            pass
+            text = with_plain_spaces(text).strip()
         # The standard library also reads NaN and Infinity, and files that were joined with no line end between.
-        position = len(text) - len(text.lstrip(" \t\ufeff"))
+        position = 0
         while position < len(text):
             try:
-                value, position = json.JSONDecoder().raw_decode(text, position)
+                value, end = _DECODER.raw_decode(text, position)
             except ValueError as error:
                 yield self._damage(text[position:], error)
                 return
-            yield self._object(value)
-            position = _after_gap(text, position)
+            yield self._document(value)
+            position = _after_gap(text, end)
 
-    def _stream(self, text: str) -> Iterator[Document | Damage]:
-        decoder, position, depth = json.JSONDecoder(), 0, 0
+    def _spanning_lines(self, first: str) -> Iterator[Document | Damage]:
+        """An array may be one line of gigabytes, so this holds only a chunk of the file."""
+        text = with_plain_spaces(first)
+        end = open_arrays = 0
         while True:
-            start = _after_gap(text, position)
-            gap = text[position:start]
-            self._skip(gap)
-            depth += gap.count("[") - gap.count("]")
-            if depth > MAX_DEPTH:
-                raise InputError(_TOO_DEEP, self.path, self.line)
+            start = _after_gap(text, end)
+            open_arrays = self._pass_gap(text[end:start], open_arrays)
             try:
-                value, position = decoder.raw_decode(text, start)
+                value, end = _DECODER.raw_decode(text, start)
             except ValueError as error:
-                text, position = text[start:], 0
-                # A record that only lacks its end fails within its last token.
-                if len(text) - (getattr(error, "pos", 0) - start) < MIB:
-                    if len(text) > MAX_RECORD:
-                        raise InputError(_TOO_LONG, self.path, self.line) from None
-                    if more := self._count(self.file.read(max(_CHUNK, len(text)))):
-                        text += more
-                        continue
+                text = text[start:]
+                end = 0
+                if more := self._rest_of_record(text, failed_at=getattr(error, "pos", start) - start):
+                    text += more
+                    continue
                 if not text:
-                    if depth > 0:
-                        yield Damage(self.path, self.line, "the array is cut short")
-                    return
+                    break
                 yield self._damage(text.partition("}")[0], error)
-                following = re.search(r"(?<=[\n,])[ \t]*\{", text)
+                following = _NEXT_OBJECT.search(text)
                 if following is None:
                     return
-                position = following.start()
-                self.line += text.count("\n", 0, position)
-                continue
-            yield self._object(value)
-            self.line += text.count("\n", start, position)
+                end = following.start()
+                self.line += text.count("\n", 0, end)
+            else:
+                yield self._document(value)
+                self.line += text.count("\n", start, end)
+        if open_arrays > 0:
+            yield Damage(self.path, self.line, "the array is cut short")
 
-    def _object(self, value: object) -> Document | Damage:
-        return (self.line, value) if isinstance(value, dict) else Damage(self.path, self.line, "is not a JSON object")
+    def _rest_of_record(self, text: str, failed_at: int) -> str:
+        """More of the file, if the record may only lack its end: then it failed within its last token."""
+        if len(text) - failed_at >= _LONGEST_TOKEN:
+            return ""
+        self._check_length(text)
+        return with_plain_spaces(self._counted(self.file.read(max(_CHUNK, len(text)))))
+
+    def _pass_gap(self, gap: str, open_arrays: int) -> int:
+        """Returns how many arrays are open after it."""
+        self._skip(gap)
+        open_arrays += gap.count("[") - gap.count("]")
+        if open_arrays > MAX_DEPTH:
+            raise _BeyondLimit(_TOO_DEEP, self.path, self.line)
+        return open_arrays
+
+    def _skip(self, blank: str) -> None:
+        self.line += blank.count("\n")
+        self.blank += max(len(blank), _LEAST_BLANK)
+        if self.blank > MAX_BLANK:
+            raise _BeyondLimit(f"has more blank space than the limit of {MAX_BLANK // MIB} MiB", self.path)
+
+    def _counted(self, text: str) -> str:
+        self.size += len(text)
+        if self.size > MAX_FILE:
+            raise _BeyondLimit(f"unpacks to more than the limit of {MAX_FILE // GIB} GiB", self.path)
+        return text
+
+    def _check_length(self, record: str) -> None:
+        if len(record) > MAX_RECORD:
+            raise _BeyondLimit(_TOO_LONG, self.path, self.line)
+
+    def _document(self, value: object) -> Document | Damage:
+        if isinstance(value, dict):
+            return Document(self.line, value)
+        return Damage(self.path, self.line, "is not a JSON object", is_foreign=True)
 
     def _damage(self, text: str, error: ValueError) -> Damage:
         named = _NODE.search(text)
+        # The only failure that is no JSONDecodeError is an integer of thousands of digits.
         reason = getattr(error, "msg", "a number is too long").removesuffix(" at").removesuffix(" starting")
         return Damage(self.path, self.line, f"is cut short or is not JSON ({reason})", named[1] if named else None)
 
@@ -178,5 +215,5 @@ def _is_filler(line: str) -> bool:
 
 
 def _after_gap(text: str, position: int) -> int:
-    gap = _BETWEEN.match(text, position)
+    gap = _GAP.match(text, position)
     return gap.end() if gap else position

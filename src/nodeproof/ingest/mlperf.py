@@ -2,21 +2,26 @@
 
 import contextlib
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import GIB, MIB, open_text, read_lines
+from nodeproof.support.files import GIB, MIB, read_lines
 
-NOTICE_KEY, RANKS_KEY = "nodeproof_notice", "nodeproof_ranks"
-_EVENT, _SYSTEM = ":::MLLOG", ":::SYSJSON"
+NOTICE_KEY = "nodeproof_notice"
+RANKS_KEY = "nodeproof_ranks"
+RATED_BENCHMARK = "bert"  # the others log the size of the data set where it logs the sequences that it trained on
+_EVENT_MARK = ":::MLLOG"
+_SYSTEM_MARK = ":::SYSJSON"
 _SCORED_RUNS = 10  # BERT's number
+_Parsed = TypeVar("_Parsed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,110 +50,124 @@ class Score:
 
 
 @dataclass
-class _Event:
+class _LogEvent:
     key: str
     time_ms: float
     value: Any = None
-    metadata: dict[str, Any] | None = field(default_factory=dict)
+    metadata: dict[str, Any] | None = None
 
 
-def find_logs(paths: Sequence[Path]) -> list[Path]:
-    """The logs that these files and folders hold; none if they are results of another kind."""
-    found = {path: _logs_at(path) for path in paths}
-    if any(found.values()) and (other := next((path for path, logs in found.items() if not logs), None)):
-        reason = "is not an MLPerf log, as the other inputs are" if other.exists() else "does not exist"
-        raise InputError(reason, other)
-    return list(dict.fromkeys(log for logs in found.values() for log in logs))
+@dataclass
+class _LogContent:
+    events: dict[str, _LogEvent] = field(default_factory=dict)  # the last of each key, but the first run_start
+    system: dict[str, Any] = field(default_factory=dict)
+    init_starts: int = 0
+
+    def text(self, key: str) -> str:
+        return str(self.events[key].value) if key in self.events else ""
+
+    def number(self, key: str) -> float | None:
+        return _positive(self.events[key].value) if key in self.events else None
 
 
-def _logs_at(path: Path) -> list[Path]:
-    with contextlib.suppress(OSError, InputError):  # the reader of results reports these
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        if not any({".json", ".jsonl"} & set(file.suffixes) for file in files):
-            return [file for file in files if file.is_file() and _is_log(file)]
-    return []
-
-
-def _is_log(path: Path) -> bool:
-    """A launcher's own output may come first."""
-    with open_text(path) as file:
-        return _EVENT in file.read(4 * MIB)
+def is_log(head: str) -> bool:
+    return _EVENT_MARK in head
 
 
 def read_log(path: Path) -> TrainingLog:
-    last, starts, system = dict[str, _Event](), 0, dict[str, Any]()
-    for number, line in enumerate(read_lines(path, line_limit=MIB, size_limit=GIB), start=1):
-        if _SYSTEM in line:
-            system = _parse(line.partition(_SYSTEM)[2], dict[str, Any], path, number)
-        for record in line.split(_EVENT)[1:]:  # ranks that share a file can land on one line
-            event = _parse(record, _Event, path, number)
-            if event.key == "run_start" and "run_stop" in last:
-                raise InputError("a second run starts here. Give each run a file of its own", path, number)
-            if event.key != "run_start" or event.key not in last:
-                last[event.key] = event
-            starts += event.key == "init_start"
-    values = defaultdict(str, {key: event.value for key, event in last.items()})
-    seconds, status = None, "unfinished"
-    if "run_stop" in last:
-        seconds = "run_start" in last and _positive((last["run_stop"].time_ms - last["run_start"].time_ms) / 1000)
-        if not seconds:
-            raise InputError("has no run_start before its run_stop", path)
-        status = str((last["run_stop"].metadata or {}).get("status", "unknown"))
-    gpus = _count_gpus(values, system, starts)
-    # Other benchmarks log the size of the data set under that key.
-    sequences = _positive(values["train_samples"]) if values["submission_benchmark"] == "bert" else None
+    content = _read_content(path)
+    status, seconds = _ending(content, path)
+    gpus = _count_gpus(content)
+    benchmark = content.text("submission_benchmark")
+    sequences = content.number("train_samples") if benchmark == RATED_BENCHMARK else None
     return TrainingLog(
         path=str(path),
-        benchmark=str(values["submission_benchmark"]),
-        organisation=str(values["submission_org"]),
-        platform=str(values["submission_platform"]),
-        division=str(values["submission_division"]),
+        benchmark=benchmark,
+        organisation=content.text("submission_org"),
+        platform=content.text("submission_platform"),
+        division=content.text("submission_division"),
         status=status,
         gpus=gpus,
-        seconds=seconds or None,
-        time_to_train_seconds=seconds or None if status == "success" else None,
+        seconds=seconds,
+        time_to_train_seconds=seconds if status == "success" else None,
         sequences=sequences,
         sequences_per_second_per_gpu=round(sequences / seconds / gpus, 1) if sequences and seconds and gpus else None,
-        accuracy=_positive(values["eval_accuracy"]),
-        notice=str(values[NOTICE_KEY]),
+        accuracy=content.number("eval_accuracy"),
+        notice=content.text(NOTICE_KEY),
     )
 
 
-def _parse(text: str, kind: Any, path: Path, line: int) -> Any:
+def _read_content(path: Path) -> _LogContent:
+    content = _LogContent()
+    for number, line in enumerate(read_lines(path, line_limit=MIB, size_limit=GIB), start=1):
+        if _SYSTEM_MARK in line:
+            content.system = _parse(line.partition(_SYSTEM_MARK)[2], dict[str, Any], path, number)
+        for text in line.split(_EVENT_MARK)[1:]:  # ranks that share a file can land on one line
+            event = _parse(text, _LogEvent, path, number)
+            if event.key != "run_start":
+                content.events[event.key] = event
+            elif "run_stop" in content.events:
+                raise InputError("a second run starts here. Give each run a file of its own", path, number)
+            else:
+                content.events.setdefault(event.key, event)
+            if event.key == "init_start":
+                content.init_starts += 1
+    if not content.events:
+        raise InputError("is not an MLPerf log, as the other inputs are", path)
+    return content
+
+
+def _parse(text: str, kind: type[_Parsed], path: Path, line: int) -> _Parsed:
     try:  # not msgspec's decoder: Python's logs may hold NaN, and other output may follow on the line
-        return msgspec.convert(json.JSONDecoder().raw_decode(text.strip())[0], kind)
+        value, _ = json.JSONDecoder().raw_decode(text.strip())
+        return msgspec.convert(value, kind)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(f"the MLPerf record is damaged or cut short: {error}", path, line) from error
 
 
+def _ending(content: _LogContent, path: Path) -> tuple[str, float | None]:
+    """The run's status, and its seconds."""
+    start = content.events.get("run_start")
+    stop = content.events.get("run_stop")
+    if stop is None:
+        return "unfinished", None
+    seconds = None if start is None else _positive((stop.time_ms - start.time_ms) / 1000)
+    if seconds is None:
+        raise InputError("has no run_start before its run_stop", path)
+    return str((stop.metadata or {}).get("status", "unknown")), seconds
+
+
 def _positive(value: Any) -> float | None:
+    """As a number, if it is one by which another can safely be divided."""
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         return float(value) if 1e-9 < float(value) < 1e18 else None
     return None
 
 
-def _count_gpus(values: dict[str, Any], system: dict[str, Any], starts: int) -> int | None:
+def _count_gpus(content: _LogContent) -> int | None:
     """The format has no field for it. Most programs log init_start once on each rank, but some only on the first."""
-    nodes, each = (_positive(system.get(key)) for key in ("number_of_nodes", "accelerators_per_node"))
-    whole, part = _positive(values["global_batch_size"]), _positive(values["d_batch_size"])
-    clues = (
-        _positive(values[RANKS_KEY]),
-        nodes and each and nodes * each,
-        starts > 1 and starts,
-        whole and whole == part,
-    )
-    return next((int(clue) for clue in clues if clue and clue >= 1), None)
+    nodes = _positive(content.system.get("number_of_nodes")) or 0
+    gpus_per_node = _positive(content.system.get("accelerators_per_node")) or 0
+    for stated in (content.number(RANKS_KEY) or 0, nodes * gpus_per_node):
+        if stated >= 1:
+            return int(stated)
+    if content.init_starts > 1:
+        return content.init_starts
+    batch = content.number("global_batch_size")
+    is_on_one_gpu = batch is not None and batch == content.number("d_batch_size")
+    return 1 if is_on_one_gpu else None
 
 
 def scores(logs: Sequence[TrainingLog]) -> list[Score]:
     """MLPerf's score for each system with enough runs: the mean time without the fastest and the slowest."""
-    times = defaultdict[tuple[str, str], list[float]](list)
+    by_system: dict[tuple[str, str], list[float]] = defaultdict(list)
     for log in logs:
-        if log.benchmark == "bert" and not log.notice:
-            times[log.organisation, log.platform].append(log.time_to_train_seconds or float("inf"))
-    kept = {system: sorted(runs)[1:-1] for system, runs in times.items() if len(runs) >= _SCORED_RUNS}
-    return [
-        Score(organisation=organisation, platform=platform, runs=len(runs) + 2, seconds=round(statistics.mean(runs), 3))
-        for (organisation, platform), runs in kept.items()
-        if runs[-1] < float("inf")
-    ]
+        if log.benchmark == RATED_BENCHMARK and not log.notice:
+            by_system[log.organisation, log.platform].append(log.time_to_train_seconds or math.inf)
+    found = []
+    for (organisation, platform), times in by_system.items():
+        kept = sorted(times)[1:-1]
+        if len(times) >= _SCORED_RUNS and math.inf not in kept:
+            seconds = round(statistics.mean(kept), 3)
+            found.append(Score(organisation=organisation, platform=platform, runs=len(times), seconds=seconds))
+    return found

@@ -2,7 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from nodeproof.errors import InputError
+from nodeproof.support.files import MIB, read_text
+
+_HEADING_LINE = re.compile(r"^[ \t]*#bytes[ \t]+#iterations\b", re.MULTILINE)
+_LINE_REACH = 1000
+_FILE_LIMIT = 16 * MIB
 _COLUMN = re.compile(r"\s*([^\[\]]+?)\s*\[([^\]]+)\]")
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20})?")
 # perftest's MB is 2**20 bytes, as its later versions say outright.
@@ -21,15 +28,39 @@ class PerftestRow:
         return value * _BYTES[unit] / 1e9 if unit in _BYTES else None
 
 
+@dataclass(frozen=True)
+class PerftestTable:
+    rows: list[PerftestRow]
+
+
+def has_table(output: str) -> bool:
+    return _HEADING_LINE.search(output) is not None
+
+
+def read_table(path: Path) -> PerftestTable:
+    rows = parse_perftest(read_text(path, _FILE_LIMIT))
+    if not rows:
+        raise InputError("holds no table of perftest's", path)
+    return PerftestTable(rows)
+
+
 def parse_perftest(output: str) -> list[PerftestRow]:
     """One row for each size, from a bandwidth or a latency test. Where both ends printed a size, the first counts."""
     rows: dict[int, PerftestRow] = {}
     headings: list[tuple[str, str]] = []
-    for words in (line[:1000].split() for line in output.splitlines()):
-        if words[:2] == ["#bytes", "#iterations"]:
+    for line in output.splitlines():
+        words = line[:_LINE_REACH].split()
+        if has_table(line):
             headings = _COLUMN.findall(" ".join(words[2:]))
-        elif headings and len(words) >= 2 + len(headings) and all(map(_NUMBER.fullmatch, words[: 2 + len(headings)])):
-            columns = {name: (float(word), unit) for (name, unit), word in zip(headings, words[2:], strict=False)}
-            size, iterations = (int(float(word)) for word in words[:2])
-            rows.setdefault(size, PerftestRow(size, iterations, columns))
+        elif headings and (row := _row(words, headings)):
+            rows.setdefault(row.size, row)
     return list(rows.values())
+
+
+def _row(words: list[str], headings: list[tuple[str, str]]) -> PerftestRow | None:
+    width = 2 + len(headings)
+    if len(words) < width or not all(map(_NUMBER.fullmatch, words[:width])):
+        return None
+    size, iterations, *values = map(float, words[:width])
+    columns = {name: (value, unit) for (name, unit), value in zip(headings, values, strict=True)}
+    return PerftestRow(int(size), int(iterations), columns)

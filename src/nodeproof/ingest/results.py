@@ -1,31 +1,27 @@
 """Files and folders of results as a fleet table."""
 
-import math
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
-from nodeproof.errors import InputError
 from nodeproof.ingest.history import latest, real_runs
-from nodeproof.ingest.json_stream import MAX_DAMAGED, Damage, documents, refuse_deep
+from nodeproof.ingest.inputs import Wanted, read_inputs
+from nodeproof.ingest.json_stream import Damage
+from nodeproof.ingest.own_records import SavedRun
+from nodeproof.ingest.readers import NODE_NOTES, SAVED_RUNS, SUPERBENCH_SUMMARY
 from nodeproof.ingest.runs import Row, build_table, row_of
 from nodeproof.ingest.superbench.rows import rows_of
-from nodeproof.ingest.superbench.summary import SummaryBuilder
+from nodeproof.ingest.superbench.summary import Summary
+from nodeproof.records.links import NodeNotes
 from nodeproof.records.results import Finding
-from nodeproof.records.run import RUN_FORMAT, Run, run_from
+from nodeproof.records.run import Run
 from nodeproof.records.table import Column, FleetTable, Node, Rows
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
-# SuperBench keeps these beside its summary, which holds the same results.
-_DETAILS = ("monitor.jsonl", "sys_info.json")
-_FOREIGN = "holds neither nodeproof runs nor SuperBench results"
-_NAMED_LOSSES = 20
+_RESULTS = Wanted((SAVED_RUNS, NODE_NOTES, SUPERBENCH_SUMMARY), "holds neither nodeproof runs nor SuperBench results")
+_MAX_NAMED_LOSSES = 20
 # A row keeps too little of its run to be judged later, so each run goes through this as it is read.
 Judge = Callable[[Run], Run]
 
@@ -33,129 +29,74 @@ Judge = Callable[[Run], Run]
 def read_table(paths: Sequence[Path], judge: Judge, *, traces: bool = False) -> FleetTable:
     """One row for each node, with its latest result of each check. `traces` keeps telemetry for a report."""
     layout: Rows[Column] = Rows()
-    reading = _Reading(paths, judge, layout, traces)
-    return reading.table(list(layout.index))
+    return _read(paths, judge, layout, traces).latest_table()
 
 
 def read_series(paths: Sequence[Path], judge: Judge) -> list[FleetTable]:
     """Tables with the same columns, oldest first: one for each path, or for each run of the nodes in a lone path."""
     layout: Rows[Column] = Rows()
-    readings = [_Reading([path], judge, layout, traces=False) for path in paths]
-    columns = list(layout.index)
-    layout.check_size(sum(reading.rows for reading in readings))
+    readings = [_read([path], judge, layout, traces=False) for path in paths]
+    layout.check_size(sum(len(history) for reading in readings for history in reading.histories.values()))
     if len(readings) > 1:
-        return [reading.table(columns) for reading in readings]
-    histories = [real_runs(rows) for rows in readings[0].histories.values()]
-    steps = range(max(map(len, histories)) - 1)
-    earlier = [build_table([rows[step] for rows in histories if step < len(rows) - 1], columns) for step in steps]
-    return [*earlier, readings[0].table(columns)]
+        return [reading.latest_table() for reading in readings]
+    return [*readings[0].earlier_tables(), readings[0].latest_table()]
 
 
-class _Reading:
-    def __init__(self, paths: Sequence[Path], judge: Judge, layout: Rows[Column], traces: bool) -> None:
-        self.judge = judge
-        self.layout, self.traces, self.rows = layout, traces, 0
+class _NodeHistories:
+    """All that was read, by node."""
+
+    def __init__(self, layout: Rows[Column]) -> None:
+        self.layout = layout
         self.histories: dict[str, list[Row]] = defaultdict(list)
-        self.damage: list[Damage] = []
-        seen = set()
-        for path in paths:
-            in_folder, found = path.is_dir(), False
-            for file in self._files_in(path) if in_folder else [path]:
-                repeated = (resolved := os.path.realpath(file)) in seen
-                seen.add(resolved)
-                found |= repeated or self._read(file, in_folder)
-            if not found:
-                raise self.damage[-1].error() if self.damage else InputError(_FOREIGN, path)
-        for rows in self.histories.values():
-            rows.sort(key=lambda row: row.node.started)
+        self.findings: dict[str, list[Finding]] = defaultdict(list)  # that belong to no run of the node
+        self.losses: list[Finding] = []  # that name no node
 
-    def _files_in(self, folder: Path) -> Iterator[Path]:
-        def unreadable(error: OSError) -> None:
-            self.damage.append(Damage(Path(error.filename), None, f"cannot be read: {error.strerror}"))
-
-        for parent, folders, names in os.walk(folder, onerror=unreadable):
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
-                plain, path = name.lower().removesuffix(".gz"), Path(parent, name)
-                if plain.endswith(_SUFFIXES) and plain not in _DETAILS and name[0] != "." and not path.is_fifo():
-                    yield path
-
-    def _read(self, path: Path, in_folder: bool) -> bool:
-        """Whether the file holds results. In a folder, other JSON is passed over and a damaged file is a loss."""
-        summary, before, foreign = SummaryBuilder(path), self.rows, []
-        try:
-            for item in documents(path):
-                if isinstance(item, Damage):
-                    summary.damage.append(item)
-                elif _is_run(item[1]):
-                    self._add_run(path, *item, summary.damage)
-                elif "kind" not in item[1] and "node" in item[1]:
-                    summary.add(*item)
-                else:
-                    refuse_deep(item[1], path, item[0])
-                    foreign.append(Damage(path, item[0], 'has no "node" name'))
-                    if len(foreign) > MAX_DAMAGED:
-                        foreign.append(Damage(path, item[0], "the rest of the file was not read"))
-                        break
-        except InputError as error:
-            if not in_folder or not isinstance(error.__cause__, OSError | EOFError):
-                raise
-            summary.damage.append(Damage(path, None, error.cause))
-        results = summary.finish()
-        if any("/" in metric for metric in results.metrics) or (results.nodes and not results.metrics):
-            for row in rows_of(results, path, self.layout):
-                self._keep(row)
-        elif results.nodes:
-            foreign, results.damage = [Damage(path, None, _FOREIGN)], []
-
-        if self.rows > before:
-            self.damage += sorted(results.damage + foreign, key=lambda damage: damage.line or math.inf)
-            return True
-        lost = results.damage or ([] if foreign else [Damage(path, None, "is empty")])
-        if not in_folder:
-            first = lost[0] if lost and not foreign else Damage(path, None, _FOREIGN)
-            raise (
-                replace(first, cause=f"{first.cause}, so the file {_FOREIGN}").error() if first.line else first.error()
-            )
-        self.damage += [damage for damage in lost if damage.cause != "is not a JSON object"][:1]
-        return False
-
-    def _add_run(self, path: Path, line: int, record: dict[str, Any], damage: list[Damage]) -> None:
-        try:
-            run = run_from(record)
-        except msgspec.ValidationError as error:
-            refuse_deep(record, path, line)
-            name = record.get("node")
-            damage.append(Damage(path, line, f"is not a valid run: {error}", name if isinstance(name, str) else None))
-            return
-        if not 1 <= run.format <= RUN_FORMAT:
-            cause = f"has format {run.format}; this nodeproof reads 1 to {RUN_FORMAT}. Upgrade nodeproof"
-            raise InputError(cause, path, line)
-        row = row_of(self.judge(run), self.layout, traces=self.traces)
-        row.node.source = str(path) if line == 1 else f"{path}, line {line}"
-        self._keep(row)
-
-    def _keep(self, row: Row) -> None:
-        self.histories[row.node.name].append(row)
-        self.rows += 1
+    def add_rows(self, rows: list[Row]) -> None:
+        for row in rows:
+            self.histories[row.node.name].append(row)
         self.layout.check_size(len(self.histories))
 
-    def table(self, columns: list[Column]) -> FleetTable:
+    def add_damage(self, damage: Damage) -> None:
+        loss = Finding.not_tested("lost-input", f"{damage}.", "Mend the file, or run the node again.")
+        if damage.node is None:
+            self.losses.append(loss)
+        else:
+            self.findings[damage.node].append(loss)
+
+    def latest_table(self) -> FleetTable:
+        columns = list(self.layout.index)
         rows = {name: latest(history, columns) for name, history in self.histories.items()}
-        losses = []
-        for damage in self.damage:
-            action = "Mend the file, or run the node again."
-            loss = Finding(code="lost-input", severity="warn", message=f"{damage}.", action=action, untested=True)
-            if damage.node is None:
-                losses.append(loss)
-                continue
-            empty = Row(Node(name=damage.node), np.empty(0, np.int32), np.empty(0, np.float32))
-            rows.setdefault(damage.node, empty).node.findings.append(loss)
-        if len(losses) > _NAMED_LOSSES:
-            more = f"{len(losses) - _NAMED_LOSSES:,} more lines or files could not be read."
-            losses[_NAMED_LOSSES:] = [replace(losses[0], message=more)]
+        for name, findings in self.findings.items():
+            if name not in rows:
+                rows[name] = Row(Node(name=name), np.empty(0, np.int32), np.empty(0, np.float32))
+            rows[name].node.findings.extend(findings)
+        losses = self.losses[:_MAX_NAMED_LOSSES]
+        if unnamed := len(self.losses) - len(losses):
+            losses.append(replace(losses[0], message=f"{unnamed:,} more lines or files could not be read."))
         return replace(build_table(list(rows.values()), columns), findings=losses)
 
+    def earlier_tables(self) -> list[FleetTable]:
+        """Each node's first run, then each one's second, and so on, without any node's last."""
+        columns = list(self.layout.index)
+        earlier = [real_runs(history)[:-1] for history in self.histories.values()]
+        steps = range(max(map(len, earlier), default=0))
+        return [build_table([runs[step] for runs in earlier if step < len(runs)], columns) for step in steps]
 
-def _is_run(record: dict[str, Any]) -> bool:
-    return record.get("kind") == "run" or ("kind" not in record and "format" in record and "checks" in record)
+
+def _read(paths: Sequence[Path], judge: Judge, layout: Rows[Column], traces: bool) -> _NodeHistories:
+    nodes = _NodeHistories(layout)
+    for record in read_inputs(paths, _RESULTS):
+        match record:
+            case SavedRun():
+                row = row_of(judge(record.run), layout, traces=traces)
+                row.node.source = record.source
+                nodes.add_rows([row])
+            case Summary():
+                nodes.add_rows(rows_of(record, layout))
+            case NodeNotes():
+                nodes.findings[record.node] += record.findings
+            case Damage():
+                nodes.add_damage(record)
+    for history in nodes.histories.values():
+        history.sort(key=lambda row: row.node.started)
+    return nodes

@@ -1,39 +1,50 @@
-"""A diagnosis as Markdown, for a ticket or a wiki."""
+"""Reports as Markdown, for a ticket or a wiki."""
 
 import re
+from collections.abc import Sequence
 
 from nodeproof.records.diagnosis import Assessment
-from nodeproof.report.summary import needing_action, origin, rehearsal_notice, tally, worst_first
+from nodeproof.report.summary import labelled, needing_action, rehearsal_notice, tally, worst_first
+from nodeproof.report.tables import TableReport
 from nodeproof.support.text import counted, printable
 
 # All that can open markup, and what makes a bare address, mention or issue number a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
-def markdown_text(text: object) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(str(text)))
-
-
-def markdown_table(headings: list[str], rows: list[list[object]]) -> list[str]:
-    lines = [headings, ["---"] * len(headings), *([markdown_text(cell) for cell in row] for row in rows)]
-    return ["", *(f"| {' | '.join(cells)} |" for cells in lines)]
-
-
-def render(assessment: Assessment) -> bytes:
+def render_diagnosis(assessment: Assessment) -> bytes:
     diagnosis = assessment.diagnosis
-    lines = [f"# nodeproof: {diagnosis.verdict.upper()}", "", f"{tally(diagnosis.nodes)}."]
+    blocks = [f"# nodeproof: {diagnosis.verdict.upper()}", f"{tally(diagnosis.nodes)}."]
     if notice := rehearsal_notice(diagnosis):
-        lines += ["", f"**{notice}**"]
+        blocks.append(f"**{notice}**")
     if diagnosis.findings:
-        lines += ["", "## The fleet"]
-        lines += markdown_table(["Finding", "Action"], [[each.message, each.action] for each in diagnosis.findings])
-    actions: list[list[object]] = [
-        [node.node, node.verdict + ("" if origin(node) == "measured" else f" ({origin(node)})"), f.message, f.action]
+        notes = [[finding.message, finding.action] for finding in diagnosis.findings]
+        blocks += ["## The fleet", _table(["Finding", "Action"], notes)]
+    actions = [
+        [node.node, labelled(node.verdict, node), finding.message, finding.action]
         for node in worst_first(diagnosis.nodes)
-        for f in needing_action(node.findings)
+        for finding in needing_action(node.findings)
     ]
     if actions:
-        lines += ["", "## What to do", *markdown_table(["Node", "Verdict", "Finding", "Action"], actions)]
-    groups: list[list[object]] = [[name, counted(count, "node")] for name, count in diagnosis.groups.items()]
-    lines += ["", "## Hardware", *markdown_table(["Group", "Size"], groups)]
-    return "\n".join([*lines, ""]).encode()
+        blocks += ["## What to do", _table(["Node", "Verdict", "Finding", "Action"], actions)]
+    groups = [[name, counted(count, "node")] for name, count in diagnosis.groups.items()]
+    blocks += ["## Hardware", _table(["Group", "Size"], groups)]
+    return _document(blocks)
+
+
+def render_table(report: TableReport) -> bytes:
+    return _document([f"# {report.title}", _table(report.headings, report.rows), *map(_escaped, report.notes)])
+
+
+def _document(blocks: list[str]) -> bytes:
+    return ("\n\n".join(blocks) + "\n").encode()
+
+
+def _table(headings: list[str], rows: Sequence[Sequence[str]]) -> str:
+    """Not padded: one long message would widen every row."""
+    lines = [headings, ["---"] * len(headings), *([_escaped(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

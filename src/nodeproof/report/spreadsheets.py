@@ -1,79 +1,115 @@
-"""A diagnosis as CSV and as an Excel workbook."""
+"""Reports as CSV and as an Excel workbook."""
 
 import csv
 import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.overview import check_grid
 from nodeproof.report.summary import FINDING_COLUMNS, finding_rows, origin, rehearsal_notice, tally
+from nodeproof.report.tables import Cell, TableReport
 from nodeproof.support.text import printable
 
 MAX_RESULT_ROWS = 100_000
-Cell = str | float | None
+_LONGEST_TEXT = 32767  # that a cell of Excel holds
+
+
+class _Sheet(NamedTuple):
+    name: str
+    headings: Sequence[str]
+    rows: Iterable[Sequence[Cell]]
+    widths: Sequence[int]  # the last also holds for the columns after it
 
 
 def render_csv(assessment: Assessment) -> bytes:
+    return _csv(FINDING_COLUMNS, finding_rows(assessment.diagnosis))
+
+
+def render_table_csv(report: TableReport) -> bytes:
+    return _csv(report.fields, report.values)
+
+
+def _csv(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
     text = io.StringIO()
-    rows = ([inert_cell(cell) for cell in row] for row in finding_rows(assessment.diagnosis))
-    csv.writer(text).writerows([FINDING_COLUMNS, *rows])
+    writer = csv.writer(text)
+    writer.writerow(headings)
+    writer.writerows(map(_inert, row) for row in rows)
     return text.getvalue().encode()
 
 
-def inert_cell(cell: Cell) -> Cell:
+def _inert(cell: Cell) -> Cell:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. An apostrophe keeps it text."""
     if not isinstance(cell, str):
         return cell
-    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
+    is_like_formula = cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{printable(cell)}" if is_like_formula else printable(cell)
 
 
 def render_workbook(assessment: Assessment) -> bytes:
     import xlsxwriter
 
-    diagnosis, grid, file = assessment.diagnosis, check_grid(assessment), io.BytesIO()
+    lists_every_result = assessment.table.values.size <= MAX_RESULT_ROWS
+    results = _every_result(assessment) if lists_every_result else _outliers(assessment)
+    sheets = [
+        _summary_sheet(assessment, lists_every_result),
+        _Sheet("Findings", FINDING_COLUMNS, finding_rows(assessment.diagnosis), [22, 11, 9, 22, 5, 20, 90, 70, 24, 11]),
+        _nodes_sheet(assessment),
+        _Sheet("Results", ["node", "metric", "value", "expected", "unit"], results, [22, 70, 14]),
+    ]
+    file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
         bold = book.add_format({"bold": True})
-
-        def sheet(name: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]], widths: Sequence[int]) -> None:
-            page, last = book.add_worksheet(name), 0
-            for number, heading in enumerate(headings):
-                page.set_column(number, number, widths[min(number, len(widths) - 1)])
-                page.write_string(0, number, printable(heading), bold)
-            for last, row in enumerate(rows, start=1):
-                for number, cell in enumerate(row):
-                    if isinstance(cell, str):  # never `write`, which makes formulas and links of text
-                        page.write_string(last, number, printable(cell)[:32767])
-                    elif cell is not None and math.isfinite(cell):
-                        page.write_number(last, number, cell)
-            page.freeze_panes(1, 1)
-            page.autofilter(0, 0, last, len(headings) - 1)
-
-        facts: list[tuple[Cell, Cell]] = [("Nodes", tally(diagnosis.nodes))]
-        facts += [("Data", rehearsal_notice(diagnosis) or "measured"), *diagnosis.groups.items()]
-        whole = assessment.table.values.size <= MAX_RESULT_ROWS
-        facts += [] if whole else [("Results", "Only outliers are listed. Report on fewer nodes to list every result.")]
-        sheet("Summary", ["Verdict", diagnosis.verdict], facts, [40, 90])
-        sheet("Findings", FINDING_COLUMNS, finding_rows(diagnosis), [22, 11, 9, 22, 5, 20, 90, 70, 24, 11])
-        changes = np.round(grid.change.astype(float) * 100, 1).tolist()
-        nodes = ([n.node, n.verdict, origin(n), *row] for n, row in zip(diagnosis.nodes, changes, strict=True))
-        sheet(
-            "Nodes",
-            ["node", "verdict", "data", *(f"{c}, % of expected speed gained" for c in grid.checks)],
-            nodes,
-            [22],
-        )
-        sheet("Results", ["node", "metric", "value", "expected", "unit"], _results(assessment, whole), [22, 70, 14])
+        for sheet in sheets:
+            _fill(book.add_worksheet(sheet.name), sheet, bold)
     return file.getvalue()
 
 
-def _results(assessment: Assessment, whole: bool) -> Iterator[Sequence[Cell]]:
-    if not whole:
-        for node in assessment.diagnosis.nodes:
-            yield from ((node.node, each.metric, each.value, each.expected, each.unit) for each in node.outliers)
-        return
+def _fill(worksheet: Any, sheet: _Sheet, heading_format: Any) -> None:
+    for column, heading in enumerate(sheet.headings):
+        worksheet.set_column(column, column, sheet.widths[min(column, len(sheet.widths) - 1)])
+        worksheet.write_string(0, column, printable(heading), heading_format)
+    row = 0
+    for row, cells in enumerate(sheet.rows, start=1):
+        for column, cell in enumerate(cells):
+            if isinstance(cell, str):  # never `write`, which makes formulas and links of text
+                worksheet.write_string(row, column, printable(cell)[:_LONGEST_TEXT])
+            elif cell is not None and math.isfinite(cell):
+                worksheet.write_number(row, column, cell)
+    worksheet.freeze_panes(1, 1)
+    worksheet.autofilter(0, 0, row, len(sheet.headings) - 1)
+
+
+def _summary_sheet(assessment: Assessment, lists_every_result: bool) -> _Sheet:
+    diagnosis = assessment.diagnosis
+    facts: list[tuple[Cell, Cell]] = [
+        ("Nodes", tally(diagnosis.nodes)),
+        ("Data", rehearsal_notice(diagnosis) or "measured"),
+        *diagnosis.groups.items(),
+    ]
+    if not lists_every_result:
+        facts.append(("Results", "Only outliers are listed. Report on fewer nodes to list every result."))
+    return _Sheet("Summary", ["Verdict", diagnosis.verdict], facts, [40, 90])
+
+
+def _nodes_sheet(assessment: Assessment) -> _Sheet:
+    grid = check_grid(assessment)
+    headings = ["node", "verdict", "data", *(f"{check}, % of expected speed gained" for check in grid.checks)]
+    percents = np.round(grid.change.astype(float) * 100, 1).tolist()
+    nodes = zip(assessment.diagnosis.nodes, percents, strict=True)
+    return _Sheet("Nodes", headings, ([node.node, node.verdict, origin(node), *gains] for node, gains in nodes), [22])
+
+
+def _outliers(assessment: Assessment) -> Iterator[Sequence[Cell]]:
+    for node in assessment.diagnosis.nodes:
+        for outlier in node.outliers:
+            yield node.node, outlier.metric, outlier.value, outlier.expected, outlier.unit
+
+
+def _every_result(assessment: Assessment) -> Iterator[Sequence[Cell]]:
     table = assessment.table
     for row, entry in enumerate(table.nodes):
         figures = zip(table.columns, table.values[row], assessment.expected_of(row), strict=True)

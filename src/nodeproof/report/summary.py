@@ -10,7 +10,8 @@ from nodeproof.support.text import counted
 
 VERDICTS: tuple[Verdict, ...] = ("fail", "incomplete", "warn", "pass")
 _WORDS = {"fail": "failed", "incomplete": "incomplete", "warn": "passed with warnings", "pass": "passed"}
-FINDING_COLUMNS = ("node", "verdict", "severity", "code", "gpu", "check", "message", "action", "group", "data")
+_FINDING_FIELDS = ("severity", "code", "gpu", "check", "message", "action")
+FINDING_COLUMNS = ("node", "verdict", *_FINDING_FIELDS, "group", "data")
 
 
 def tally(nodes: list[NodeDiagnosis]) -> str:
@@ -20,15 +21,26 @@ def tally(nodes: list[NodeDiagnosis]) -> str:
 
 
 def origin(subject: NodeDiagnosis | Diagnosis | Comparison) -> str:
-    """Whether the results are real. Every format shows this wherever it is not "measured"."""
-    labels = ["injected"] * subject.injected + ["simulated"] * subject.simulated
-    return " and ".join(labels) or "measured"
+    """Whether the results are real. Every format shows this wherever they are not."""
+    if subject.injected:
+        return "injected and simulated" if subject.simulated else "injected"
+    return "simulated" if subject.simulated else "measured"
+
+
+def is_real(subject: NodeDiagnosis | Diagnosis | Comparison) -> bool:
+    return not (subject.injected or subject.simulated)
+
+
+def labelled(text: str, subject: NodeDiagnosis | Diagnosis, gap: str = " ") -> str:
+    """With the origin after it, where the results are not real."""
+    return text if is_real(subject) else f"{text}{gap}({origin(subject)})"
 
 
 def rehearsal_notice(diagnosis: Diagnosis | Comparison) -> str:
-    count = sum(node.injected or node.simulated for node in diagnosis.nodes)
-    what = f"The results of {counted(count, 'node')} are {origin(diagnosis)}, and say nothing about real hardware."
-    return what if count else ""
+    count = sum(not is_real(node) for node in diagnosis.nodes)
+    if not count:
+        return ""
+    return f"The results of {counted(count, 'node')} are {origin(diagnosis)}, and say nothing about real hardware."
 
 
 def worst_first(nodes: list[NodeDiagnosis]) -> list[NodeDiagnosis]:
@@ -41,12 +53,14 @@ def needing_action(findings: list[Finding]) -> list[Finding]:
 
 def finding_rows(diagnosis: Diagnosis) -> Iterator[tuple[str | int | None, ...]]:
     """A row for each finding, and one for each node that has none. The fleet's own findings have no node."""
-    for each in diagnosis.findings:
-        fields = (each.severity, each.code, each.gpu, each.check, each.message, each.action)
-        yield None, diagnosis.verdict, *fields, None, origin(diagnosis)
+    for finding in diagnosis.findings:
+        yield None, diagnosis.verdict, *_finding_cells(finding), None, origin(diagnosis)
     for node in worst_first(diagnosis.nodes):
-        details: list[tuple[str | int | None, ...]] = [
-            (f.severity, f.code, f.gpu, f.check, f.message, f.action) for f in node.findings
-        ]
-        for fields_or_none in details or [(None,) * 6]:
-            yield node.node, node.verdict, *fields_or_none, node.group, origin(node)
+        for finding in node.findings:
+            yield node.node, node.verdict, *_finding_cells(finding), node.group, origin(node)
+        if not node.findings:
+            yield node.node, node.verdict, *[None] * len(_FINDING_FIELDS), node.group, origin(node)
+
+
+def _finding_cells(finding: Finding) -> list[str | int | None]:
+    return [getattr(finding, field) for field in _FINDING_FIELDS]

@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,8 @@ import typer
 from nodeproof.cli.fleet_input import GpuOption, ResultPaths, read_table, refuse_overwrite
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.judge.fleet.baseline import learn_baseline
-from nodeproof.records.baseline import save_baseline
-from nodeproof.records.results import verdict_of
+from nodeproof.records.baseline import Baseline, save_baseline
+from nodeproof.records.results import Finding, verdict_of
 from nodeproof.support.text import counted, printable
 
 
@@ -27,11 +28,16 @@ def command(
         groups = {group.name: group.nodes for group in baseline.groups}
         print_json({"path": str(out), "groups": groups, "left_out": left_out, "findings": table.findings})
     else:
-        lines = [f"Saved {out}"]
-        for group in baseline.groups:
-            lines.append(f"  {group.name}: {counted(len(group.metrics), 'metric')} from {counted(group.nodes, 'node')}")
-        if left_out:
-            lines.append("Left out: " + ", ".join(f"{n:,} {why}" for why, n in Counter(left_out.values()).items()))
-        lines += [f"Not read: {finding.message}" for finding in table.findings]
-        typer.echo("\n".join(map(printable, lines)))
+        typer.echo("\n".join(map(printable, _summary(out, baseline, left_out, table.findings))))
     exit_with(verdict_of(table.findings))
+
+
+def _summary(out: Path, baseline: Baseline, left_out: dict[str, str], losses: list[Finding]) -> Iterator[str]:
+    yield f"Saved {out}"
+    for group in baseline.groups:
+        yield f"  {group.name}: {counted(len(group.metrics), 'metric')} from {counted(group.nodes, 'node')}"
+    if left_out:
+        reasons = Counter(left_out.values())
+        yield "Left out: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+    for loss in losses:
+        yield f"Not read: {loss.message}"

@@ -1,21 +1,40 @@
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nodeproof.cli.fleet_input import BaselineOption, GpuOption, ResultPaths, assess, refuse_overwrite
-from nodeproof.cli.mlperf_report import report_logs
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
-from nodeproof.ingest.mlperf import find_logs
-from nodeproof.report.formats import FORMATS, default_path, renderer_for
-from nodeproof.report.html import page
+from nodeproof.ingest.inputs import Wanted, forms_at, read_inputs
+from nodeproof.ingest.mlperf import TrainingLog
+from nodeproof.ingest.readers import MLPERF_LOG
+from nodeproof.records.diagnosis import Assessment
+from nodeproof.records.results import Verdict
+from nodeproof.report.formats import FORMATS, ReportFormat, default_path, format_for, render_table
+from nodeproof.report.mlperf import training_report
+from nodeproof.report.tables import as_text
 from nodeproof.report.terminal.fleet import show_headline
 from nodeproof.support.files import write_atomically
 from nodeproof.support.text import printable
 
 _OUT = "Its ending gives the format. Repeat for several. With -, standard output. Default: report.html."
+_STANDARD_OUTPUT = Path("-")
+_TRAINING_LOGS = Wanted((MLPERF_LOG,), "holds no MLPerf log, as the other inputs do")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Subject:
+    """What the report is about."""
+
+    render: Callable[[ReportFormat], bytes]
+    document: object  # for --json
+    show: Callable[[], object]  # in the terminal
+    verdict: Verdict = "pass"
 
 
 def command(
@@ -27,24 +46,53 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a report on one node or a fleet: a page that opens offline, or a file for another program."""
-    if logs := find_logs(paths):
-        report_logs(logs, out or [], kind, as_json)
-        return
-    renderers = {path: renderer_for(path, kind) for path in out or [default_path(kind)]}
-    piped = renderers.pop(Path("-"), None)
-    if piped and as_json:
+    is_training = any(MLPERF_LOG in forms_at(path) for path in paths)
+    formats = {path: format_for(path, kind) for path in out or _default_outputs(kind, is_training)}
+    if _STANDARD_OUTPUT in formats and as_json:
         raise InputError("--json and --out - both need standard output. Choose one")
-    for path in renderers:
-        refuse_overwrite(path, [*paths, *([baseline] if baseline else [])])
-    assessment = assess(paths, baseline, gpu, traces=page.render in (piped, *renderers.values()))
-    for path, render in renderers.items():
-        write_atomically(path, render(assessment))
-    if piped:
-        sys.stdout.buffer.write(piped(assessment))
+    files = [path for path in formats if path != _STANDARD_OUTPUT]
+    for path in files:
+        refuse_overwrite(path, [*paths, baseline] if baseline else paths)
+
+    traces = any(chosen.shows_telemetry for chosen in formats.values())
+    subject = _training(paths, files) if is_training else _fleet(assess(paths, baseline, gpu, traces))
+    contents = {path: subject.render(chosen) for path, chosen in formats.items()}
+    for path in files:
+        write_atomically(path, contents[path])
+    _print(subject, contents, as_json)
+    exit_with(subject.verdict)
+
+
+def _default_outputs(kind: str | None, is_training: bool) -> list[Path]:
+    """A table is short enough for the terminal."""
+    if is_training:
+        return [_STANDARD_OUTPUT] if kind else []
+    return [default_path(kind)]
+
+
+def _fleet(assessment: Assessment) -> _Subject:
+    return _Subject(
+        render=lambda chosen: chosen.of_diagnosis(assessment),
+        document=assessment.diagnosis,
+        show=partial(show_headline, assessment.diagnosis),
+        verdict=assessment.diagnosis.verdict,
+    )
+
+
+def _training(paths: list[Path], outputs: list[Path]) -> _Subject:
+    logs = [record for record in read_inputs(paths, _TRAINING_LOGS) if isinstance(record, TrainingLog)]
+    for path in outputs:  # a log in a folder may end in .txt or .md
+        refuse_overwrite(path, [Path(log.path) for log in logs])
+    table = training_report(logs)
+    return _Subject(render=partial(render_table, table), document=table.document, show=partial(print, as_text(table)))
+
+
+def _print(subject: _Subject, contents: dict[Path, bytes], as_json: bool) -> None:
+    if _STANDARD_OUTPUT in contents:
+        sys.stdout.buffer.write(contents[_STANDARD_OUTPUT])
     elif as_json:
-        print_json(assessment.diagnosis)
+        print_json(subject.document)
     else:
-        console = show_headline(assessment.diagnosis)
-        for path in renderers:
-            console.print(printable(f"Wrote {path}"), soft_wrap=True)
-    exit_with(assessment.diagnosis.verdict)
+        subject.show()
+        for path in contents:
+            print(printable(f"Wrote {path}"))

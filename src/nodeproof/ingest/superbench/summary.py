@@ -1,6 +1,7 @@
 """SuperBench's results-summary.jsonl as an array of nodes by metrics, under SuperBench's own names."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodeproof.errors import InputError
-from nodeproof.ingest.json_stream import Damage, documents, refuse_deep
+from nodeproof.ingest.json_stream import Damage, Document, documents, refuse_deep
 from nodeproof.records.table import MAX_NODES, Rows
 
 _NO_VALUE = ("", "n/a", "na", "null", "none", "-")
@@ -17,6 +18,7 @@ _NO_VALUE = ("", "n/a", "na", "null", "none", "-")
 
 @dataclass(kw_only=True, slots=True)
 class Summary:
+    path: Path
     nodes: list[str]  # in the file's order, repeats included
     lines: list[int]
     metrics: list[str]  # in the order in which they first appear
@@ -45,20 +47,22 @@ class SummaryBuilder:
             if len(self.damage) > MAX_NODES:
                 raise self.damage[-1].error()
             return
-        name = str(name).strip().encode(errors="replace").decode()
+        name = _writable(str(name).strip())
         try:
             values = np.fromiter(record.values(), np.float64, len(record))
         except (TypeError, ValueError, OverflowError):
             refuse_deep(record, self.path, line)
             values = self._untidy_values(line, name, record)
-        self._integers = {key for key in (self._integers if self.nodes else record) if type(record.get(key)) is int}
+        candidates = self._integers if self.nodes else record
+        self._integers = {metric for metric in candidates if type(record.get(metric)) is int}
         self.nodes.append(name)
         self.lines.append(line)
         self._rows.append((self._layout.positions(list(record)), values))
         self._layout.check_size(len(self._rows))
 
     def _untidy_values(self, line: int, name: str, record: dict[str, Any]) -> NDArray[np.float64]:
-        values, unreadable = np.full(len(record), math.nan), []
+        values = np.full(len(record), math.nan)
+        unreadable = []
         for position, (metric, value) in enumerate(record.items()):
             try:
                 values[position] = float(value)
@@ -71,13 +75,14 @@ class SummaryBuilder:
         return values
 
     def finish(self) -> Summary:
-        metrics = [metric.encode(errors="replace").decode() for metric in self._layout.index]
+        metrics = [_writable(metric) for metric in self._layout.index]
         values = np.empty((len(self._rows), len(metrics)))
         while self._rows:  # from the end, to free each row as it is copied
             positions, row = self._rows.pop()
             values[len(self._rows)] = math.nan
             values[len(self._rows), positions] = row
         return Summary(
+            path=self.path,
             nodes=self.nodes,
             lines=self.lines,
             metrics=metrics,
@@ -85,6 +90,28 @@ class SummaryBuilder:
             damage=self.damage,
             integers=self._integers,
         )
+
+
+def _writable(name: str) -> str:
+    """JSON can spell half a character, which no output can encode."""
+    return name.encode(errors="replace").decode()
+
+
+def is_summary_line(content: dict[str, Any]) -> bool:
+    return "node" in content and "kind" not in content
+
+
+def read_summary_lines(path: Path, lines: Iterable[Document]) -> Iterator[Summary | Damage]:
+    builder = SummaryBuilder(path)
+    for line in lines:
+        builder.add(line.line, line.content)
+    summary = builder.finish()
+    if summary.metrics and not any("/" in metric for metric in summary.metrics):  # such as the versions of Node.js
+        yield Damage(path, summary.lines[0], "holds no BENCHMARK/METRIC", is_foreign=True)
+        return
+    yield from summary.damage
+    if summary.nodes:
+        yield summary
 
 
 def read_summary(path: Path) -> Summary:

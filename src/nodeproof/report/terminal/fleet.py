@@ -2,15 +2,16 @@
 
 from rich.console import Console
 
-from nodeproof.records.comparison import Comparison
+from nodeproof.records.comparison import Change, Comparison
 from nodeproof.records.diagnosis import Diagnosis, NodeDiagnosis
 from nodeproof.records.results import Finding
-from nodeproof.report.summary import needing_action, origin, rehearsal_notice, tally, worst_first
+from nodeproof.report.summary import labelled, needing_action, origin, rehearsal_notice, tally, worst_first
 from nodeproof.report.terminal.console import open_console, print_findings, print_verdict
-from nodeproof.support.text import counted, printable
+from nodeproof.support.text import counted, first_few, printable
 
 SHOWN = 40
 _SHOWN_NAMES = 6
+_NAMED_IN_A_CHANGE = 3
 
 
 def show_headline(judged: Diagnosis | Comparison) -> Console:
@@ -33,15 +34,17 @@ def show_comparison(comparison: Comparison, everything: bool = False) -> None:
     console = show_headline(comparison)
     if comparison.verdict == "pass":
         console.print("Nothing got worse beyond noise.")
-    changes = []
-    for change in comparison.changes:
-        where = ", ".join(change.nodes) if len(change.nodes) <= 3 else counted(len(change.nodes), "node")
-        changes.append(f"{change.what}: {change.old or 'none'} -> {change.new or 'none'} ({where})")
+    changes = [_change_line(change) for change in comparison.changes]
     _print_list(console, "What changed", changes or ["nothing that the results record"], everything)
     shifts = [f"{shift.faster:+6.1%}  {shift.check} ({shift.area})" for shift in comparison.shifts]
     _print_list(console, "Median speed", shifts, everything)
     _print_notes(console, comparison.findings)
     _print_nodes(console, comparison.nodes, everything)
+
+
+def _change_line(change: Change) -> str:
+    where = ", ".join(change.nodes) if len(change.nodes) <= _NAMED_IN_A_CHANGE else counted(len(change.nodes), "node")
+    return f"{change.what}: {change.old or 'none'} -> {change.new or 'none'} ({where})"
 
 
 def _print_list(console: Console, title: str | None, lines: list[str], everything: bool) -> None:
@@ -60,22 +63,24 @@ def _print_notes(console: Console, findings: list[Finding]) -> None:
 
 
 def _print_nodes(console: Console, nodes: list[NodeDiagnosis], everything: bool) -> None:
-    """The nodes that need action. Those with the very same findings share an entry."""
-    alike: dict[tuple[str, ...], list[NodeDiagnosis]] = {}
+    entries = _alike_nodes(nodes)
+    shown = len(entries) if everything else SHOWN
+    for alike in entries[:shown]:
+        first = alike[0]
+        names = first_few([node.node for node in alike], len(alike) if everything else _SHOWN_NAMES)
+        console.print()
+        print_verdict(console, first.verdict, labelled(names, first, gap="  "))
+        print_findings(console, needing_action(first.findings))
+    if left_out := sum(map(len, entries[shown:])):
+        rest = counted(left_out, "more node")
+        console.print(f"\n{rest} to act on. Add --all to list them, or use `nodeproof report`.", soft_wrap=True)
+
+
+def _alike_nodes(nodes: list[NodeDiagnosis]) -> list[list[NodeDiagnosis]]:
+    """The nodes that need action, the worst first. Those with the very same findings share an entry."""
+    entries: dict[tuple[str, ...], list[NodeDiagnosis]] = {}
     for node in worst_first(nodes):
         if node.verdict != "pass":
-            messages = (each.message for each in needing_action(node.findings))
-            alike.setdefault((node.verdict, origin(node), *messages), []).append(node)
-    entries = list(alike.values())
-    for same in entries if everything else entries[:SHOWN]:
-        shown = same if everything else same[:_SHOWN_NAMES]
-        names = ", ".join(node.node for node in shown)
-        names += f" and {len(same) - len(shown):,} more" if len(shown) < len(same) else ""
-        console.print()
-        print_verdict(
-            console, same[0].verdict, names + ("" if origin(same[0]) == "measured" else f"  ({origin(same[0])})")
-        )
-        print_findings(console, needing_action(same[0].findings))
-    if not everything and len(entries) > SHOWN:
-        rest = counted(sum(map(len, entries[SHOWN:])), "more node")
-        console.print(f"\n{rest} to act on. Add --all to list them, or use `nodeproof report`.", soft_wrap=True)
+            messages = (finding.message for finding in needing_action(node.findings))
+            entries.setdefault((node.verdict, origin(node), *messages), []).append(node)
+    return list(entries.values())

@@ -1,0 +1,209 @@
+"""Take the files and folders that a command was given to their readers."""
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nodeproof.errors import InputError
+from nodeproof.ingest.json_stream import MAX_DAMAGED, Damage, Document, documents, refuse_deep
+from nodeproof.ingest.readers import READERS, FileReader, Reader, Record, RecordReader
+from nodeproof.support.files import MIB, open_text
+
+_HEAD = 4 * MIB  # a launcher's own output may come before a log
+_JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+_SUPERBENCH_DETAILS = ("monitor.jsonl", "sys_info.json")  # kept beside its summary, which holds the same results
+_RECORD_READERS = [reader for reader in READERS if isinstance(reader, RecordReader)]
+_FILE_READERS = [reader for reader in READERS if isinstance(reader, FileReader)]
+
+# Yields records and damage, and returns whether there was a record.
+_Reading = Generator[Record | Damage, None, bool]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a command takes."""
+
+    readers: tuple[Reader, ...]
+    absent: str  # completes "PATH: ...", where a path holds none of it
+
+    @property
+    def file_readers(self) -> list[FileReader]:
+        return [reader for reader in self.readers if isinstance(reader, FileReader)]
+
+    @property
+    def takes_json(self) -> bool:
+        return any(isinstance(reader, RecordReader) for reader in self.readers)
+
+
+def read_inputs(paths: Sequence[Path], wanted: Wanted) -> Iterator[Record | Damage]:
+    """The records of these files and folders, and what was lost. A path that holds no record is an InputError."""
+    seen: set[str] = set()
+    for path in paths:
+        if path.is_dir():
+            yield from _read_folder(path, wanted, seen)
+        elif _is_new(path, seen):
+            yield from _read_named_file(path, wanted)
+
+
+def forms_at(path: Path) -> list[Reader]:
+    """What a file is, or the files directly in a folder that has no JSON. It takes nothing from a pipe."""
+    files = _plain_files(path) if path.is_dir() else [path]
+    found = set(map(_identify, files))
+    return [reader for reader in READERS if reader in found]
+
+
+def _identify(path: Path) -> Reader | None:
+    with contextlib.suppress(OSError, InputError):  # reading it will report these
+        if not path.is_file():
+            return None
+        first = next(documents(path), None)
+        if isinstance(first, Document) and (reader := _reader_of(first)):
+            return reader
+        with open_text(path) as file:
+            head = file.read(_HEAD)
+        return next((reader for reader in _FILE_READERS if reader.recognises(head)), None)
+    return None
+
+
+def _reader_of(document: Document) -> RecordReader | None:
+    return next((reader for reader in _RECORD_READERS if reader.recognises(document.content)), None)
+
+
+def _refuse_other_form(path: Path, wanted: Wanted) -> None:
+    forms = forms_at(path)
+    if forms and forms[0] not in wanted.readers:
+        raise InputError(f"holds {forms[0].name}, which is not read here. {forms[0].advice}", path)
+
+
+def _is_new(path: Path, seen: set[str]) -> bool:
+    resolved = os.path.realpath(path)
+    is_new = resolved not in seen
+    seen.add(resolved)
+    return is_new
+
+
+def _read_named_file(path: Path, wanted: Wanted) -> Iterator[Record | Damage]:
+    damage: list[Damage] = []
+    try:
+        if not (yield from _read_file(path, wanted, damage)):
+            raise _why_unusable(path, wanted, damage)
+    except InputError:
+        _refuse_other_form(path, wanted)
+        raise
+
+
+def _why_unusable(path: Path, wanted: Wanted, damage: list[Damage]) -> InputError:
+    if not damage:
+        return InputError("is empty", path)
+    first = next((each for each in damage if not each.is_foreign), None)
+    if first is None:
+        return InputError(wanted.absent, path)
+    if first.line is None:
+        return first.error()
+    return replace(first, cause=f"{first.cause}, so the file {wanted.absent}").error()
+
+
+def _read_folder(folder: Path, wanted: Wanted, seen: set[str]) -> Iterator[Record | Damage]:
+    """Files of other kinds are passed over, and a file that is too damaged to tell is a loss."""
+    losses: list[Damage] = []
+    files = list(_json_files(folder, losses)) if wanted.takes_json else []
+    if wanted.file_readers:
+        files += [file for file in _plain_files(folder) if _identify(file) in wanted.readers]
+    has_records = False
+    for file in files:
+        damage: list[Damage] = []
+        if not _is_new(file, seen) or (yield from _read_file(file, wanted, damage)):
+            has_records = True
+        elif damage:
+            losses += [each for each in damage if not each.is_foreign][:1]
+        else:
+            losses.append(Damage(file, None, "is empty"))
+    if not has_records:
+        _refuse_other_form(folder, wanted)
+        raise losses[-1].error() if losses else InputError(wanted.absent, folder)
+    yield from losses
+
+
+def _json_files(folder: Path, losses: list[Damage]) -> Iterator[Path]:
+    """At any depth, except in hidden folders."""
+
+    def unreadable(error: OSError) -> None:
+        losses.append(Damage(Path(error.filename), None, f"cannot be read: {error.strerror}"))
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if _is_json(path) and _plain_name(path) not in _SUPERBENCH_DETAILS and not path.is_fifo():
+                yield path
+
+
+def _plain_files(folder: Path) -> list[Path]:
+    """A folder with JSON files holds results, and any logs in it only go with them."""
+    with contextlib.suppress(OSError):
+        files = sorted(folder.iterdir())
+        return [] if any(map(_is_json, files)) else files
+    return []
+
+
+def _plain_name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz")
+
+
+def _is_json(path: Path) -> bool:
+    return _plain_name(path).endswith(_JSON_ENDINGS)
+
+
+def _read_file(path: Path, wanted: Wanted, damage: list[Damage]) -> _Reading:
+    """What could not be used goes into `damage`, and is also yielded if the file has a record."""
+    reader = _file_reader_for(path, wanted)
+    if reader is not None:
+        yield reader.read(path)
+        return True
+    has_records = False
+    for item in _json_records(path, wanted, damage):
+        if isinstance(item, Damage):
+            damage.append(item)
+        else:
+            has_records = True
+            yield item
+    damage.sort(key=lambda each: each.line or math.inf)
+    if has_records:
+        yield from damage
+    return has_records
+
+
+def _file_reader_for(path: Path, wanted: Wanted) -> FileReader | None:
+    """None for JSON records. What no reader recognises, such as a pipe, goes to the command's first reader."""
+    if not wanted.file_readers:
+        return None
+    recognised = _identify(path)
+    reader = recognised if recognised in wanted.readers else wanted.readers[0]
+    return reader if isinstance(reader, FileReader) else None
+
+
+def _json_records(path: Path, wanted: Wanted, damage: list[Damage]) -> Iterator[Record | Damage]:
+    for reader, alike in itertools.groupby(_wanted_documents(path, wanted, damage), key=lambda pair: pair[0]):
+        yield from reader.read(path, (document for _, document in alike))
+
+
+def _wanted_documents(path: Path, wanted: Wanted, damage: list[Damage]) -> Iterator[tuple[RecordReader, Document]]:
+    foreign = 0
+    for item in documents(path):
+        if isinstance(item, Damage):
+            damage.append(item)
+            continue
+        reader = _reader_of(item)
+        if reader is not None and reader in wanted.readers:
+            yield reader, item
+            continue
+        refuse_deep(item.content, path, item.line)
+        cause = 'has no "node" name' if reader is None else f"holds {reader.name}, which is not read here"
+        damage.append(Damage(path, item.line, cause, is_foreign=True))
+        foreign += 1
+        if foreign > MAX_DAMAGED:
+            damage.append(Damage(path, item.line, "the rest of the file was not read", is_foreign=True))
+            return
