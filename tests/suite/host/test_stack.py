@@ -35,6 +35,7 @@ def test_check_passes_a_healthy_h100(torch):
         (inventory_of("580.95.05", "NVIDIA L4", "8.9", "2.9.0+cpu"), "cpu-only-build", "torch==2.9.0+cu130"),
     ],
 )
+@pytest.mark.slow  # it reads the installed torch's library
 def test_check_gives_the_fix(found, code, pin):
     (finding,) = findings_of(found)
     assert (finding.code, finding.severity, finding.untested) == (code, "warn", True)
