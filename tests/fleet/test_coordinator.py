@@ -1,6 +1,5 @@
 """The coordinator with simulated nodes, and the command on this machine alone."""
 
-import asyncio
 import json
 import shutil
 from collections import Counter
@@ -12,11 +11,11 @@ from helpers.fleet_runs import make_run
 from helpers.fleet_simulation import SimulatedLauncher
 
 from nodeproof.fleet.agent.connections import Reach
-from nodeproof.fleet.agent.protocol import HELLO
-from nodeproof.fleet.agent.session import NodeLost, Session
+from nodeproof.fleet.agent.protocol import ResultReady, RunPlanned
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
-from nodeproof.fleet.launchers.base import LocalProcess
 from nodeproof.fleet.store import FleetPlan, Store
+from nodeproof.fleet.verdict import with_repeat
+from nodeproof.judge.node import judge
 from nodeproof.records.results import Finding
 
 NODES = [f"n{number}" for number in range(8)]
@@ -28,6 +27,7 @@ def simulate(folder, answer, **more):
     return diagnosis, {node.node: node.verdict for node in diagnosis.nodes if node.verdict != "pass"}
 
 
+@pytest.mark.slow
 def test_a_suspect_is_blamed_only_if_a_second_run_is_slow_too(tmp_path):
     asked = []
 
@@ -42,7 +42,8 @@ def test_a_suspect_is_blamed_only_if_a_second_run_is_slow_too(tmp_path):
     assert verdicts == {"n1": "fail", "n3": "incomplete"}
     assert sorted(asked[8:]) == [(node, ["gpu.gemm"]) for node in ("n1", "n2", "n3")]
     assert diagnosis.simulated
-    assert {finding.code for finding in diagnosis.nodes[3].findings} == {"slow-compute", "node-hung"}
+    grave = {finding.code: finding.severity for finding in diagnosis.nodes[3].findings if finding.severity != "info"}
+    assert grave == {"slow-compute": "warn", "node-hung": "warn"}
 
 
 def test_the_fan_out_bounds_the_nodes_at_work(tmp_path):
@@ -65,29 +66,34 @@ def test_a_damaged_record_costs_only_its_node(tmp_path):
 
 def test_a_wrong_answer_from_before_a_crash_survives_the_resume(tmp_path):
     store, first = Store(tmp_path), make_run("n0", gpus=1, only=["gpu.gemm"])
-    store.receive("n0", "planned", msgspec.json.encode(first))
+    store.receive("n0", RunPlanned(msgspec.Raw(msgspec.json.encode(first))))
     first.checks[0].observed.append(Finding(code="wrong-answer", severity="fail", gpu=0, message="Wrong."))
-    store.receive("n0", "result", msgspec.json.encode(first.checks[0]))
+    store.receive("n0", ResultReady(msgspec.Raw(msgspec.json.encode(first.checks[0]))))
     launcher = SimulatedLauncher(["n0"], lambda node, _: msgspec.json.encode(make_run(node, gpus=1, day=2)))
     (node,) = run_fleet(launcher, FleetPlan(nodes=["n0"]), store).diagnosis.nodes
     assert "wrong-answer" in [finding.code for finding in node.findings]
     assert store.is_finished("n0")
 
 
-def test_an_agent_that_lives_but_gets_nowhere_is_hung():
-    async def ask():
-        beating = f"echo {HELLO}; for _ in $(seq 600); do echo alive; sleep 0.1; done"
-        session = Session("n0", await LocalProcess.start(["sh", "-c", beating]), timeout=60)
-        await session.greet()
-        try:
-            await session.ask("check", None, print, patience=0.3)
-        finally:
-            await session.close(0)
-
-    with pytest.raises(NodeLost, match="made no progress"):
-        asyncio.run(ask())
+def test_a_wrong_answer_of_a_second_attempt_survives_a_crash(tmp_path):
+    store = Store(tmp_path)
+    run = make_run("n0", gpus=1, only=["gpu.gemm"])
+    (result,) = run.checks
+    store.receive("n0", RunPlanned(msgspec.Raw(msgspec.json.encode(run))))
+    store.receive("n0", ResultReady(msgspec.Raw(msgspec.json.encode(result))))
+    result.observed.append(Finding("wrong-answer", "fail", "Wrong.", gpu=0))
+    store.receive("n0", ResultReady(msgspec.Raw(msgspec.json.encode(result))))
+    assert store.collect("n0").verdict == "fail"
 
 
+def test_a_repeat_that_is_fast_clears_a_run_that_had_failed_for_slowness():
+    slow = judge(make_run("n0", speed={("gpu.gemm", 5): 0.5}, only=["gpu.gemm"]))
+    merged = with_repeat(slow, make_run("n0", only=["gpu.gemm"]))
+    assert slow.verdict == "fail"
+    assert merged.verdict == judge(make_run("n0", only=["gpu.gemm"])).verdict != "fail"
+
+
+@pytest.mark.slow
 def test_localhost_needs_no_ssh_and_evidence_comes_back(tmp_path):
     flags = ["--only", "cpu.gemm", "--inject", "bit-flip", "--out", tmp_path, "--json"]
     ended = nodeproof("fleet", "--hosts", "localhost", *flags)
@@ -98,6 +104,7 @@ def test_localhost_needs_no_ssh_and_evidence_comes_back(tmp_path):
     assert json.loads((tmp_path / evidence).read_text())["node"] == "localhost"
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_1_resumes_with_nothing_run_again(tmp_path):
     folder = shutil.copytree(FIXTURES / "fleet" / "format-1", tmp_path / "run")
     ended = nodeproof("fleet", "--hosts", "localhost,127.0.0.1", "--resume", "--out", folder)
@@ -105,6 +112,7 @@ def test_a_folder_of_format_1_resumes_with_nothing_run_again(tmp_path):
     assert "TCP bandwidth: 1.85 GB/s" in ended.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

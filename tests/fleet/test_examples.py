@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 from helpers.commandline import COMMAND, ROOT
 from helpers.fleet_lab import PATH, Lab, confine_ray, start_grid_engine, start_slurm, wait_for
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 

@@ -5,9 +5,14 @@ import subprocess
 import sys
 import sysconfig
 
+import pytest
 from helpers.commandline import COMMAND
 from helpers.fleet_lab import Lab, finish, start_sshd, wait_for
 
+from nodeproof.fleet.store import Store
+from nodeproof.records.links import LinkMetric
+
+pytestmark = pytest.mark.slow
 LIGHT = ["--only", "host.kernel-log", "--json"]
 
 
@@ -70,7 +75,8 @@ def test_an_all_reduce_between_two_hosts(tmp_path):
         flags = ["--link-tests", "collectives", "--interface", "10.77.0.0/24"]
         ended = start_sshd(lab).fleet(*LIGHT, "--out", tmp_path, *flags)
         assert (ended.returncode, troubles(ended)) == (0, {}), ended.stdout
-        assert json.loads((tmp_path / "links.jsonl").read_text())["link"]["figures"]["Gloo all-reduce"][0] > 0
+        (link,) = Store(tmp_path).links()
+        assert link.figures[LinkMetric("cpu-all-reduce")] > 0
 
 
 def test_a_node_without_nodeproof_says_so_and_install_mends_that(tmp_path):

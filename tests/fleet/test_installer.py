@@ -10,6 +10,7 @@ from nodeproof.fleet.agent.install import _payload
 from nodeproof.fleet.agent.installer import install_suitable_torch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "has_torch", "index_status", "pins"),
     [

@@ -6,7 +6,6 @@ import socket
 import threading
 from dataclasses import replace
 
-import msgspec
 import pytest
 from helpers.commandline import FIXTURES
 from hypothesis import given, settings
@@ -17,34 +16,40 @@ from nodeproof.fleet.agent.protocol import EndpointRequest
 from nodeproof.fleet.hosts.parse import parse_hosts
 from nodeproof.fleet.launchers.ssh import SshLauncher
 from nodeproof.fleet.links import perftest, tcp
+from nodeproof.fleet.links.collectives import LinkEnd, link_result
 from nodeproof.fleet.links.measure import find_endpoint, measure_link
+from nodeproof.fleet.links.messages import LinkFailed
 from nodeproof.ingest.perftest import parse_perftest
+from nodeproof.records.links import TCP_BANDWIDTH, TCP_ROUND_TRIP, LinkMetric
+from nodeproof.records.messages import Listening
+from nodeproof.records.results import Result
+from nodeproof.support.programs import ProgramResult
 
-TEST = tcp.TcpTest(address="127.0.0.1", token="a" * 32, seconds=0.05, patience=60)
+TEST = tcp.TcpTest(address="127.0.0.1", token="a" * 32, seconds=0.05, timeout=60)
 
 
 def run(job, test):
     said = []
-    job(msgspec.json.encode(test), lambda *message: said.append(message))
+    job(test, said.append)
     return said
 
 
 def listening():
     said = queue.Queue()
-    server = threading.Thread(target=tcp.serve, args=(msgspec.json.encode(TEST), lambda *m: said.put(m)), daemon=True)
+    server = threading.Thread(target=tcp.serve, args=(TEST, said.put), daemon=True)
     server.start()
-    return server, said, replace(TEST, port=said.get(timeout=60)[1])
+    return server, said, replace(TEST, port=said.get(timeout=60).port)
 
 
 def test_the_listener_binds_one_address_takes_only_the_token_and_closes():
     server, said, test = listening()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.2", test.port))
-    assert [kind for kind, _ in run(tcp.measure, replace(test, token="b" * 32))] == ["failed"]
-    figures = [content for _, content in [*run(tcp.measure, test), said.get(timeout=60)]]
-    assert [name for name, value, _ in figures if value > 0] == [tcp.ROUND_TRIP, tcp.BANDWIDTH, tcp.BANDWIDTH]
+    assert [message.status for message in run(tcp.measure, replace(test, token="b" * 32))] == ["failed"]
+    figures = [*run(tcp.measure, test), said.get(timeout=60)]
+    assert [each.metric for each in figures if each.value > 0] == [TCP_ROUND_TRIP, TCP_BANDWIDTH, TCP_BANDWIDTH]
     server.join(60)
-    assert run(tcp.measure, test) == [("failed", "connection refused")]
+    assert run(tcp.measure, test) == [LinkFailed("failed", "connection refused")]
 
 
 def test_one_wrong_byte_in_the_stream_is_found():
@@ -55,7 +60,7 @@ def test_one_wrong_byte_in_the_stream_is_found():
     stream[4321] ^= 4
     with socket.create_connection((test.address, test.port)) as connection:
         connection.sendall(test.token.encode() + b"u" + stream)
-        assert said.get(timeout=60) == ("corrupted", "byte 4,321 of the stream is not what was sent")
+        assert said.get(timeout=60) == LinkFailed("corrupted", "byte 4,321 of the stream is not what was sent")
 
 
 def test_captured_perftest_output(shared):
@@ -81,6 +86,7 @@ def test_damaged_output_never_raises(place, noise):
     assert all(row.size >= 0 for row in parse_perftest(text[:place] + noise + text[place:]))
 
 
+@pytest.mark.slow
 def test_the_rdma_jobs_with_a_stand_in_for_perftest(tmp_path, monkeypatch):
     program = tmp_path / perftest.PROGRAM
     program.write_text(f"""#!/bin/sh
@@ -93,7 +99,7 @@ def test_the_rdma_jobs_with_a_stand_in_for_perftest(tmp_path, monkeypatch):
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     test = perftest.RdmaTest(address="127.0.0.1", adapter_port="mlx5_0/1")
-    assert [kind for kind, _ in run(perftest.serve, test)] == ["listening"]
+    assert [type(message) for message in run(perftest.serve, test)] == [Listening]
     assert (tmp_path / "arguments").read_text().endswith("--source_ip 127.0.0.1\n")
 
     async def measure():
@@ -102,8 +108,39 @@ def test_the_rdma_jobs_with_a_stand_in_for_perftest(tmp_path, monkeypatch):
             found = await find_endpoint(sessions[0], EndpointRequest(hint="127.0.0.1"))
             assert (found.address, found.perftest) == ("127.0.0.1", True)
             endpoint = replace(found, rdma_ports=["mlx5_0/1", "mlx5_9/1"])
-            return await measure_link(*((session, endpoint) for session in sessions), ["rdma"])
+            return await measure_link(*(LinkEnd(session, endpoint) for session in sessions), ["rdma"])
 
     link = asyncio.run(measure())
-    assert link.figures == {"RDMA write on mlx5_0/1": (49.0, "GB/s")}
-    assert "Unable to find" in link.failed["RDMA write on mlx5_9/1"]
+    assert link.figures == {LinkMetric("rdma-write", port="mlx5_0/1"): 49.0}
+    (failed,) = link.with_status("failed")
+    assert failed.metric.port == "mlx5_9/1"
+    assert "Unable to find" in failed.reason
+
+
+def test_the_client_waits_for_a_server_that_is_not_listening_yet():
+    refused = ProgramResult(stdout="Couldn't connect to 127.0.0.1:18515", status=1, failure="it ended with status 1")
+    answers = [refused, ProgramResult(stdout="table", status=0)]
+    assert perftest.run_client(lambda command: answers.pop(0), ["ib_write_bw"], "127.0.0.1", 60).stdout == "table"
+    assert perftest.run_client(lambda command: refused, ["ib_write_bw"], "127.0.0.1", 0) == refused
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status", "hardware_error_on"),
+    [
+        (("error", "interrupted"), ("error", "rank-failed"), "failed", None),
+        (("timed-out", None), ("error", "interrupted"), "failed", None),
+        (("error", "rank-failed"), ("error", "gpu-busy"), "untested", None),
+        (("crashed", None), ("error", "interrupted"), "untested", None),
+        (("error", "rank-failed"), ("error", "cuda-hardware-error"), "untested", "b"),
+        (("passed", None), ("passed", None), "untested", None),
+    ],
+)
+def test_an_all_reduce_without_a_figure_blames_the_network_only_if_no_node_explains_it(
+    first, second, status, hardware_error_on
+):
+    results = {
+        node: Result(name="net.collectives", target="host", status=ending, cause=cause)
+        for node, (ending, cause) in {"a": first, "b": second}.items()
+    }
+    result = link_result(LinkMetric("gpu-all-reduce", gpus=16), results)
+    assert (result.status, result.hardware_error_on) == (status, hardware_error_on)

@@ -8,8 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeproof.fleet.links.schedule import every_pair, full_scan, quick_scan
-from nodeproof.judge.links import judge_links, link_matrices
-from nodeproof.records.links import Link
 
 
 def codes(findings):
@@ -30,6 +28,7 @@ def test_a_healthy_fleet_takes_one_round():
     assert (blamed, codes(fleet), len(rounds)) == ({}, [], 1)
 
 
+@pytest.mark.slow
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(st.integers(3, 40), st.sets(st.integers(0, 39), min_size=1), st.sampled_from([quick_scan, full_scan]))
 def test_no_innocent_node_is_blamed_and_no_dead_one_passes(count, chosen, planner):
@@ -73,31 +72,3 @@ def test_one_slow_test_that_does_not_recur_is_no_alarm(planner):
 def test_a_firewall_everywhere_blames_no_node_and_is_no_pass():
     blamed, fleet, _ = scan(quick_scan, 16, lambda *_: 0)
     assert (blamed, codes(fleet), fleet[0].untested) == ({}, ["links-failed"], True)
-
-
-def links_of(nodes, change):
-    links = [Link(nodes=pair, figures={"TCP round trip": (30, "us")}) for pair in itertools.combinations(nodes, 2)]
-    for link in links:
-        change(link)
-    return links
-
-
-def test_long_round_trips_name_their_node_and_mark_the_matrix():
-    links = links_of("abcd", lambda link: "c" in link.nodes and link.figures.update({"TCP round trip": (4000, "us")}))
-    assert {node: codes(found) for node, found in judge_links("abcd", links)[0].items()} == {"c": ["slow-link"]}
-    (matrix,) = link_matrices("abcd", links)
-    assert (matrix.bad, len(matrix.links), matrix.higher_is_better) == ([(0, 2), (1, 2), (2, 3)], 6, False)
-
-
-def test_damaged_data_fails_even_if_a_second_test_is_clean():
-    links = [Link(nodes=("a", "b"), corrupted={"TCP bandwidth": "byte 7"}), *links_of("abcd", lambda _: None)]
-    assert [(finding.code, finding.severity) for finding in judge_links("abcd", links)[1]] == [("bad-path", "fail")]
-    links = links_of("abcd", lambda link: "d" in link.nodes and link.corrupted.update({"TCP bandwidth": "byte 7"}))
-    by_node, fleet = judge_links("abcd", links)
-    assert (codes(by_node["d"]), list(by_node), fleet) == (["link-corrupts"], ["d"], [])
-
-
-def test_a_test_that_could_not_run_and_a_pair_tested_once_are_reported():
-    links = links_of("abcd", lambda link: link.untested.update({"RDMA": "perftest is not installed"}))
-    links[0].figures["TCP round trip"] = (9000, "us")
-    assert codes(judge_links("abcd", links)[1]) == ["path-unconfirmed", "links-untested"]

@@ -10,7 +10,8 @@ import msgspec
 from nodeproof.fleet.agent import protocol
 from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.judge.links import judge_links
-from nodeproof.records.links import Link
+from nodeproof.records.links import TCP_BANDWIDTH, Link, LinkResult
+from nodeproof.records.messages import decode, encode
 
 
 def scan(planner, count, speed, seed=0):
@@ -22,9 +23,9 @@ def scan(planner, count, speed, seed=0):
         for pair in pairs:
             link = Link(nodes=pair, round=len(rounds), simulated=True)
             if share := speed(*(int(node[1:]) for node in pair)):
-                link.figures["TCP bandwidth"] = (12 * share * noise.gauss(1, 0.03), "GB/s")
+                link.results.append(LinkResult(TCP_BANDWIDTH, "measured", 12 * share * noise.gauss(1, 0.03)))
             else:
-                link.failed["TCP bandwidth"] = "timed out"
+                link.results.append(LinkResult(TCP_BANDWIDTH, "failed", reason="timed out"))
             links.append(link)
     by_node, fleet = judge_links(nodes, links)
     return {int(node[1:]): found[0].code for node, found in by_node.items()}, fleet, rounds
@@ -45,7 +46,7 @@ class SimulatedLauncher(Launcher):
 class _SimulatedAgent:
     def __init__(self, make_run):
         self._make_run, self._requests = make_run, asyncio.Queue()
-        self._lines = iter([protocol.message(protocol.HELLO)])
+        self._lines = iter([encode(protocol.Hello())])
 
     async def read_line(self):
         await asyncio.sleep(0)  # every node's lines interleave, which is the worst case for memory
@@ -54,7 +55,7 @@ class _SimulatedAgent:
         return line
 
     def write(self, data):
-        self._requests.put_nowait(msgspec.json.decode(protocol.split(data)[1], type=protocol.CheckRequest))
+        self._requests.put_nowait(decode(data, protocol.CheckRequest))
 
     async def close(self, patience):
         return ""
@@ -64,6 +65,6 @@ class _SimulatedAgent:
         if (run := self._make_run(request.node, request.options)) is None:
             return
         encoded = run if isinstance(run, bytes) else msgspec.json.encode(replace(run, simulated=True))
-        for start in range(0, len(encoded), protocol.PIECE):
-            yield protocol.message("piece", encoded[start : start + protocol.PIECE])
-        yield protocol.message("done", protocol.Done())
+        for start in range(0, len(encoded), protocol.RUN_PIECE):
+            yield encode(protocol.RunPiece(encoded[start : start + protocol.RUN_PIECE]))
+        yield encode(protocol.Done())

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
-
 from nodeproof.judge.observations import finding_of
+from nodeproof.records.messages import CheckMessage, FactRecorded, Measured, Observed, StepStarted, decode, encode
 
 
 @dataclass
@@ -15,18 +14,21 @@ class Heard:
     steps: list = field(default_factory=list)
     facts: dict = field(default_factory=dict)
 
-    def __call__(self, kind, content):
-        msgspec.json.encode(content)  # as on its way to the supervisor
-        if kind == "fact":
-            self.facts.update(content)
-        elif kind == "observation":
-            self.findings.append(finding_of(content))
-        elif kind == "measurement":
-            self.measurements.append(content)
-        elif kind == "evidence":
-            self.evidence.append(content)
-        else:
-            self.steps.append(content)
+    def __call__(self, message):
+        decode(encode(message), CheckMessage)  # as on its way to the supervisor
+        match message:
+            case FactRecorded(name, value):
+                self.facts[name] = value
+            case Observed(observation, evidence):
+                self.findings.append(finding_of(observation))
+                if evidence is not None:
+                    self.evidence.append(evidence)
+            case Measured(measurement):
+                self.measurements.append(measurement)
+            case StepStarted(text):
+                self.steps.append(text)
+            case _:
+                raise AssertionError(message)
 
     @property
     def codes(self):

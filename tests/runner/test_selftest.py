@@ -24,6 +24,7 @@ EVIDENCE = sorted((FIXTURES / "node").glob("evidence-format-1-*.json"))
 EXACT = FIXTURES / "node" / "evidence-format-1-exact-gemm.json"
 
 
+@pytest.mark.slow
 def test_the_selftest_on_a_cpu():
     done = nodeproof("selftest", "--device", "cpu", "--json")
     outcome = json.loads(done.stdout)
@@ -33,6 +34,7 @@ def test_the_selftest_on_a_cpu():
     assert len(outcome["faults"]) == 11
 
 
+@pytest.mark.slow
 def test_the_selftest_exposes_a_checksum_without_weights(monkeypatch):
     def unweighted(problem, seed):
         return replace(draw_factors(problem, seed), weights=np.ones(problem.columns, np.int64))
@@ -92,6 +94,7 @@ def test_where_the_fault_lives(same_device, again, verdict, follows):
     assert (outcome.verdict, outcome.follows) == (verdict, follows)
 
 
+@pytest.mark.slow
 def test_a_wrong_answer_leaves_evidence_that_the_command_replays(tmp_path):
     arguments = ("--only", "gpu.units", "--inject", "bit-flip", "--out", tmp_path / "out", "--json")
     finding = json.loads(nodeproof("check", *arguments, env=h100.recording(tmp_path)).stdout)["findings"][0]

@@ -3,16 +3,17 @@
 import json
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 from helpers.commandline import nodeproof
 from helpers.fleet_lab import children
-from helpers.h100 import healthy, recording
+from helpers.h100 import healthy, measurement, recording
 
-from nodeproof.judge.rules.collectives import judge_collectives
+from nodeproof.judge.node import judge
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Measurement, Result
+from nodeproof.records.results import Result
 from nodeproof.runner.options import Options
 from nodeproof.runner.plan import plan
 from nodeproof.runner.supervisor import Observer, run_node
@@ -27,6 +28,7 @@ def collectives(inject=None, observer=None, **settings):
     return run, run.checks[0]
 
 
+@pytest.mark.slow
 def test_every_operation_is_verified_with_an_odd_number_of_ranks():
     run, result = collectives(ranks=3, operations=[*COLLECTIVES, "overlap", "sharded_matmul"])
     assert (result.status, result.facts) == ("passed", {"backend": "gloo", "ranks": 3}), run.findings
@@ -38,6 +40,7 @@ def test_every_operation_is_verified_with_an_odd_number_of_ranks():
     assert {"overlap_time", "overlap_hidden", "matmul_all_reduce", "matmul_all_gather"} <= largest.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["bit-flip", "no-op"])
 def test_a_wrong_result_fails_the_node(fault):
     run, result = collectives(inject=fault)
@@ -46,6 +49,7 @@ def test_a_wrong_result_fails_the_node(fault):
     assert not any(m.verified for m in result.measurements)
 
 
+@pytest.mark.slow
 def test_one_dead_rank_ends_its_group_long_before_the_deadline():
     ranks = []
 
@@ -74,6 +78,7 @@ def test_sizes_end_at_the_largest_that_fits():
     assert CollectiveSettings(min_bytes=4096, max_bytes=8).sizes(1 << 22) == [8]
 
 
+@pytest.mark.slow
 def test_a_message_may_take_a_quarter_of_the_memory():
     """So that 8 GiB fits a 40 GB card. A CPU rank offers 64 MiB."""
     _, result = collectives(min_bytes=1 << 24, max_bytes=1 << 30)
@@ -87,13 +92,12 @@ def test_bus_bandwidth_matches_a_figure_of_nccl_tests():
 @pytest.mark.parametrize(("gbs", "codes"), [(360, []), (22, ["slow-collectives"])])
 def test_an_nvlink_board_that_reduces_at_the_speed_of_pcie(gbs, codes):
     run = healthy(8)
-    made_up = Measurement(
-        metric="all_reduce_busbw", value=gbs, unit="GB/s", better="higher", verified=True, size=1 << 28
-    )
+    made_up = replace(measurement(NAME, "all_reduce_busbw", gbs), size=1 << 28)
     run.checks = [Result(name=NAME, target="host", status="passed", measurements=[made_up])]
-    assert [finding.code for finding in judge_collectives(run)] == codes
+    assert [finding.code for finding in judge(run).findings if finding.check == NAME] == codes
 
 
+@pytest.mark.slow
 def test_simulated_gpus_get_a_short_all_reduce_unasked(tmp_path):
     ended = nodeproof("check", "--only", "net", "--json", env=recording(tmp_path, gpus=2))
     (result,) = json.loads(ended.stdout)["checks"]

@@ -3,6 +3,7 @@
 import json
 import os
 
+import pytest
 from helpers.commandline import environment, nodeproof
 
 # In the fork server. Only a rank's share of the rows, which is then gathered, stops being computed.
@@ -19,6 +20,7 @@ if "nodeproof.processes.fork_server" in sys.orig_argv and "torch" in sys.orig_ar
 """
 
 
+@pytest.mark.slow
 def test_a_stale_shard_is_not_gathered_as_a_right_one(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LAZY)
     settings = {"operations": ["sharded_matmul"], "matrix": 16, "seconds": 0.01}

@@ -1,6 +1,7 @@
 """`sb run` and `deploy`: modes, ranks and summaries, on this machine and over a real sshd."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -10,8 +11,10 @@ from pathlib import Path
 import pytest
 from helpers.commandline import COMMAND, environment, nodeproof
 from helpers.fleet_lab import Lab, start_sshd, wait_for
+from helpers.h100 import recording
 
-from nodeproof.superbench.local.results import Record, encode_records, summarise_node
+from nodeproof.records.evidence import load_evidence
+from nodeproof.superbench.local.results import BenchmarkRecord, encode_records, summarise_node
 
 LSTM = {"hidden_size": 16, "num_layers": 1, "input_size": 4, "seq_len": 4, "num_steps": 3, "num_warmup": 1}
 
@@ -35,6 +38,7 @@ def is_gone(folder):
     return not state.exists() or ") Z " in state.read_text()
 
 
+@pytest.mark.slow
 def test_a_failed_rank_keeps_its_number(sb, config, tmp_path):
     prefix = 'echo "$A $B $((PROC_RANK*2))/{proc_num} $NNODES" >> seen; test {proc_rank} != 1 &&'
     mode = {"name": "local", "proc_num": 3, "prefix": prefix, "parallel": False, "env": {"B": "b{proc_rank}; $A"}}
@@ -74,6 +78,7 @@ def test_a_failed_rank_keeps_its_number(sb, config, tmp_path):
     assert summary("o")[node] == row and Path("o/nodes", node, "benchmarks/fambench/rank0.bak1").is_dir()
 
 
+@pytest.mark.slow
 def test_a_prefix_may_renumber_its_rank_and_use_programs_of_the_micro_path(sb, config, tmp_path):
     (tmp_path / "micro/bin").mkdir(parents=True)
     (tmp_path / "micro/bin/note").write_text('#!/bin/sh\necho "$PADDED $JSON" > seen; exec "$@"\n')
@@ -91,6 +96,30 @@ def test_a_prefix_may_renumber_its_rank_and_use_programs_of_the_micro_path(sb, c
     assert '"return_code": [0]' in Path("o/nodes", node, "benchmarks/tcp-connectivity/rank0/results.json").read_text()
 
 
+# In the fork server: every check gets a flipped bit, for which `sb` has no flag.
+FLIP_BITS = """
+import sys
+if "nodeproof.processes.fork_server" in sys.orig_argv:
+    from nodeproof.checks import injection
+
+    injection.FaultInjector.wrap = lambda self, *arguments: injection.BitFlip().wrap(*arguments)
+"""
+
+
+@pytest.mark.slow
+def test_the_evidence_of_a_wrong_answer_comes_back_from_the_node(config, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FLIP_BITS)
+    paths = os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])
+    path = config({"gpu-burn": {"modes": [{"name": "local"}], "parameters": {"time": 1}}})
+    flags = ["-l", "localhost", "-c", path, "--output-dir", tmp_path / "o"]
+    ended = nodeproof("sb", "run", *flags, env={**recording(tmp_path), "PYTHONPATH": paths})
+    (figures,) = summary(tmp_path / "o").values()
+    assert figures["gpu-burn/return_code"] == 3, ended.stderr
+    (evidence,) = tmp_path.glob("o/nodes/*/benchmarks/gpu-burn/rank0/evidence-1.json")
+    assert load_evidence(evidence).check == "gpu.burn"
+
+
+@pytest.mark.slow
 def test_a_time_out_gives_124_and_ends_the_program(sb, config, tmp_path):
     path = config({"cpu-hpl": {"timeout": 3.0, "modes": [{"name": "local"}], "parameters": sleeper(tmp_path)}})
     assert sb("run", "-l", "localhost", "-c", path, "--output-dir", "o").status == 1
@@ -98,6 +127,7 @@ def test_a_time_out_gives_124_and_ends_the_program(sb, config, tmp_path):
     assert not (tmp_path / "pid").exists() or is_gone(tmp_path)  # a busy machine may not have got so far
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_work_and_still_writes_the_summary(config, tmp_path):
     path = config({"cpu-hpl": {"modes": [{"name": "local"}], "parameters": sleeper(tmp_path)}})
     command = [*COMMAND, "sb", "run", "-l", "localhost", "-c", path, "--output-dir", tmp_path / "o"]
@@ -108,6 +138,7 @@ def test_an_interrupt_ends_the_work_and_still_writes_the_summary(config, tmp_pat
     wait_for(lambda: is_gone(tmp_path), "the program to end", 20)
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_models_that_have_finished(config, tmp_path):
     """A group takes any name, so a quick benchmark and one that hangs stand for two models."""
     entry = {"modes": [{"name": "local"}], "models": ["disk-benchmark", "cpu-hpl"], "parameters": sleeper(tmp_path)}
@@ -138,11 +169,15 @@ def test_runs_reductions_and_the_monitor_in_a_summary(tmp_path):
 
     hot = {"time": "1", "gpu_power:0": 700, "gpu_power_limit:0": 700, "gpu_remap_pending:0": 0, "gpu_usage:0": 9}
     cool = {"time": "2", "gpu_power:0": 100, "gpu_power_limit:0": 450, "gpu_remap_pending:0": 1}
-    save("rank0", Record(name="z", return_code=0, run_count=2, result={"t": [1, 4]}, reduce_op={"t": "max"}), hot)
-    save("rank1", Record(name="z", return_code=0, run_count=2, result={"t": [2, 3]}, reduce_op={"t": "max"}))
-    save("rank0", Record(name="a", return_code=32), cool)
-    save("rank1", Record(name="a", return_code=0, result={"bw": [5], "ib:3": [6]}))
-    save("rank1.bak1", Record(name="a", return_code=0, result={"bw": [99]}))
+    save(
+        "rank0",
+        BenchmarkRecord(name="z", return_code=0, run_count=2, result={"t": [1, 4]}, reduce_op={"t": "max"}),
+        hot,
+    )
+    save("rank1", BenchmarkRecord(name="z", return_code=0, run_count=2, result={"t": [2, 3]}, reduce_op={"t": "max"}))
+    save("rank0", BenchmarkRecord(name="a", return_code=32), cool)
+    save("rank1", BenchmarkRecord(name="a", return_code=0, result={"bw": [5], "ib:3": [6]}))
+    save("rank1.bak1", BenchmarkRecord(name="a", return_code=0, result={"bw": [99]}))
     assert summarise_node(tmp_path) == {
         **{"a/bw:1": 5, "a/ib:3": 6, "a/return_code:0": 32, "a/return_code:1": 0},
         **{"z/0/t": 2, "z/1/t": 4, "z/return_code:0": 0, "z/return_code:1": 0},
@@ -157,6 +192,7 @@ def lab():
         yield lab
 
 
+@pytest.mark.slow
 def test_two_hosts_over_ssh_train_together_and_an_unreachable_one_is_recorded(lab, config):
     table = "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n8388608 5000 200.0 192.0 0.003"
     lab.write("bin/ib_write_bw", f'#!/bin/sh\ncase "$*" in *--ib-dev=mlx5_1*10.77.0.1) echo "{table}";; esac\n', 0o755)
@@ -185,6 +221,7 @@ def test_two_hosts_over_ssh_train_together_and_an_unreachable_one_is_recorded(la
     assert rows["h1"]["gpcnet-network-test/rr_get_lat_avg:0"] == 2.5
 
 
+@pytest.mark.slow
 def test_deploy_with_a_passphrase_that_is_never_shown(lab, config):
     lab.shell("cp home/.ssh/id locked; ssh-keygen -qp -N 'open $esame' -f locked")
     lab.write("hosts.ini", "[all]\nh1 ansible_ssh_common_args='-F /dev/null'\n")
@@ -212,6 +249,7 @@ def test_deploy_with_a_passphrase_that_is_never_shown(lab, config):
     assert re.match(rf"nsys profile .* {lab.home}/.local/share/nodeproof/", (lab.home / "seen").read_text())
 
 
+@pytest.mark.slow
 def test_an_inventorys_password_opens_the_host_and_is_kept_nowhere(lab, config):
     shadow = lab.write("shadow", "root:$1$lab$cZ4QPvW1LpeRfxL97ZEVQ/:20000::::::\n", 0o600)
     settings = f"HostKey {lab.folder}/host\nPort 2222\nPermitRootLogin yes\nPubkeyAuthentication no\nPidFile none\n"

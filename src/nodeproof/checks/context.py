@@ -16,20 +16,21 @@ from nodeproof.records.evidence import Evidence
 from nodeproof.records.facts import Fact, Value
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.messages import CheckMessage, FactRecorded, Measured, Observed, StepStarted
 from nodeproof.records.results import Measurement, Observation
 
 if TYPE_CHECKING:
     from nodeproof.device.device import Device
 
-# Takes a kind of message and its content. The supervisor keeps whatever arrives before a hang or a crash.
+# What the job of `sb deploy` still takes.
 Emit = Callable[[str, Any], None]
 
 
 @dataclass(kw_only=True)
 class Context:
     check: Check[Any]
-    emit: Emit
-    gpus: list[Gpu] = field(default_factory=list)  # that this process can use, in CUDA's order
+    emit: Callable[[CheckMessage], None]  # the supervisor keeps whatever arrives before a hang or a crash
+    gpus: list[Gpu] = field(default_factory=list)  # that this process can use, in the order of their ordinals
     inventory: Inventory = field(default_factory=Inventory)
     before: Snapshot = field(default_factory=Snapshot)
     seed: int = 0  # the same for every GPU of a run
@@ -50,12 +51,12 @@ class Context:
     @cached_property
     def devices(self) -> list["Device"]:
         """One device for each GPU, or the CPU for a check without any."""
-        from nodeproof.device.device import Device, open_cuda
+        from nodeproof.device.device import Device, open_gpu
 
         if not self.gpus:
             return [Device.cpu()]
         self.step("opening the GPU")
-        return [Device.cpu() if self.simulated else open_cuda(ordinal) for ordinal in range(len(self.gpus))]
+        return [Device.cpu() if self.simulated else open_gpu(ordinal) for ordinal in range(len(self.gpus))]
 
     @property
     def device(self) -> "Device":
@@ -66,7 +67,7 @@ class Context:
 
     def step(self, text: str) -> None:
         """Name what happens next. It shows as progress, and in the finding if the check hangs there."""
-        self.emit("step", text)
+        self.emit(StepStarted(text))
 
     @overload
     def fact(self, name: str, value: object) -> None: ...
@@ -74,7 +75,7 @@ class Context:
     def fact(self, name: Fact[Value], value: Value) -> None: ...
     def fact(self, name: str | Fact[Any], value: object) -> None:
         """Save something that is no measurement."""
-        self.emit("fact", {name.name if isinstance(name, Fact) else name: value})
+        self.emit(FactRecorded(name.name if isinstance(name, Fact) else name, value))
 
     def measure(self, metric: str, values: Sequence[float], *, verified: bool, **labels: Any) -> None:
         """Report the median and spread of samples. `labels` are further fields of the Measurement."""
@@ -85,7 +86,6 @@ class Context:
             raise CannotTest(f"it reported an {unknown_name('metric', metric, metrics)}")
         declared = metrics[metric]
         median = statistics.median(values)
-        low, _, high = statistics.quantiles(values, method="inclusive") if len(values) > 1 else (0.0, 0.0, 0.0)
         measurement = Measurement(
             metric=metric,
             value=float(f"{median:.6g}"),
@@ -95,11 +95,11 @@ class Context:
             area=declared.area,
             role=declared.role,
             reference=declared.reference,
-            spread=round(abs((high - low) / median), 5) if median else 0.0,
+            spread=_spread(values, median),
             samples=len(values),
             **labels,
         )
-        self.emit("measurement", measurement)
+        self.emit(Measured(measurement))
 
     def measure_rate(self, metric: str, work: float, timing: Timing, **labels: Any) -> None:
         """Report `work` for each second of a call: with TFLOP in a call, that is TFLOP/s."""
@@ -114,29 +114,45 @@ class Context:
     ) -> None:
         """Report what the check saw. `more` are further fields of the Observation."""
         fields: dict[str, Any] = {"gpu": self.gpu_index, "check": self.check.name, **more}
-        observation = Observation(kind, code, message, action, **fields)
-        self.observations.append(observation)
-        self.emit("observation", observation)
+        self._report(Observation(kind, code, message, action, **fields))
 
     def wrong_answer(
         self, what: str, evidence: Evidence | None = None, *, code: str = "wrong-answer", **more: Any
     ) -> None:
         """Fail the target. `what` continues a sentence that begins with its name."""
         index = more.setdefault("gpu", self.gpu_index)
-        if evidence is not None:
-            gpu = self.inventory.gpu(index)
-            software = {"torch": self.inventory.torch, "driver": self.inventory.driver}
-            stamped = replace(
-                evidence,
-                check=self.check.name,
-                node=self.inventory.hostname,
-                device=gpu.name if gpu else self.inventory.cpu,
-                device_uuid=gpu.uuid if gpu else None,
-                gpu=index,
-                injected=self.saboteur.armed,
-                software={name: version for name, version in software.items() if version},
-            )
-            self.emit("evidence", stamped)
+        more.setdefault("check", self.check.name)
+        part = "The host" if index is None else f"GPU {index}"
+        unit = "node" if index is None else "GPU"
         then = "run `nodeproof replay` on the evidence file" if evidence else "run the check again to confirm"
-        part, kind = ("The host", "node") if index is None else (f"GPU {index}", "GPU")
-        self.observe("fault", code, f"{part} {what}.", f"Take the {kind} out of service and {then}.", **more)
+        observation = Observation(
+            "fault", code, f"{part} {what}.", f"Take the {unit} out of service and {then}.", **more
+        )
+        self._report(observation, self._stamped(evidence, index) if evidence else None)
+
+    def _report(self, observation: Observation, evidence: Evidence | None = None) -> None:
+        self.observations.append(observation)
+        self.emit(Observed(observation, evidence))
+
+    def _stamped(self, evidence: Evidence, index: int | None) -> Evidence:
+        """With where it was seen."""
+        gpu = self.inventory.gpu(index)
+        software = {"torch": self.inventory.torch, "driver": self.inventory.driver}
+        return replace(
+            evidence,
+            check=self.check.name,
+            node=self.inventory.hostname,
+            device=gpu.name if gpu else self.inventory.cpu,
+            device_uuid=gpu.uuid if gpu else None,
+            gpu=index,
+            injected=self.saboteur.armed,
+            software={name: version for name, version in software.items() if version},
+        )
+
+
+def _spread(values: Sequence[float], median: float) -> float:
+    """The interquartile range over the median."""
+    if len(values) < 2 or not median:
+        return 0.0
+    low, _, high = statistics.quantiles(values, method="inclusive")
+    return round(abs((high - low) / median), 5)

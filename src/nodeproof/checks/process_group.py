@@ -15,13 +15,15 @@ from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: i
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.outputs import BATCH, difference, poison
-from nodeproof.checks.ranks import Rank
+from nodeproof.checks.ranks import Rank, WrongOutput
 from nodeproof.checks.timer import Timing, sample
 from nodeproof.device.clock import Clock, Operation, wall_clock
-from nodeproof.device.device import Device, open_cuda
+from nodeproof.device.device import Device, open_gpu
 from nodeproof.errors import CannotTest
+from nodeproof.records.messages import Emit
 
-_PATIENCE = timedelta(minutes=10)  # the check's own deadline comes first
+_TIMEOUT = timedelta(minutes=10)  # the check's own deadline comes first
+_MIN_SAMPLES = 3
 _MAX_SAMPLES = 200
 _CPU_SIDE = 64
 
@@ -38,6 +40,23 @@ class Case:
     initial: Sequence[Tensor | None] = (None,)  # what each holds before the call; None is poison
     checked: bool = True  # false on a rank whose output is left undefined
 
+    def reset(self, outputs: Sequence[Tensor]) -> None:
+        for output, initial in zip(outputs, self.initial, strict=True):
+            if initial is None:
+                poison(output)
+            else:
+                output.copy_(initial)
+
+    def first_difference(self, batch: Sequence[Sequence[Tensor]]) -> str | None:
+        """In the outputs of several calls."""
+        if not self.checked:
+            return None
+        for outputs in batch:
+            for output, expected in zip(outputs, self.expected, strict=True):
+                if wrong := difference(output, expected):
+                    return str(wrong)
+        return None
+
 
 @dataclass(frozen=True)
 class ProcessGroup:
@@ -45,6 +64,7 @@ class ProcessGroup:
     device: Device
     rank: int
     size: int
+    report_wrong: Emit[WrongOutput]
 
     def all_reduce_max(self, value: float) -> float:
         """Of all ranks. It also waits for them."""
@@ -54,7 +74,7 @@ class ProcessGroup:
 
     def scaled(self, side: int) -> int:
         """A size for this device. CPU ranks only prove the method, so theirs are small."""
-        return side if self.device.is_cuda else min(side, _CPU_SIDE)
+        return side if self.device.is_gpu else min(side, _CPU_SIDE)
 
     def time(self, name: str, case: Case, seconds: float, calls: int = BATCH) -> Timing:
         """Batches of `calls` calls, by the device's clock, for about so long."""
@@ -62,7 +82,8 @@ class ProcessGroup:
         pilot = take(1)
         if not pilot.verified:
             return pilot
-        return take(max(3, min(_MAX_SAMPLES, int(seconds / self.all_reduce_max(time.monotonic() - pilot.start)))))
+        sample_seconds = self.all_reduce_max(time.monotonic() - pilot.start)
+        return take(max(_MIN_SAMPLES, min(_MAX_SAMPLES, int(seconds / sample_seconds))))
 
     def time_steps(self, name: str, case: Case, warm_up: int, steps: int) -> Timing:
         """Single calls by the host's clock, since launching them and waiting for them is part of a step."""
@@ -86,15 +107,15 @@ class ProcessGroup:
         def allocate() -> list[Tensor]:
             return [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in case.expected]
 
-        batch, spare = [allocate() for _ in range(calls)], cache(allocate)  # only an injected fault calls more often
+        batch = [allocate() for _ in range(calls)]
+        spare = cache(allocate)  # only an injected fault calls more often
         waiting: list[list[Tensor]] = []
         latest = batch[0]
 
         def prepare() -> None:
             waiting[:] = batch
             for outputs in batch:
-                for output, initial in zip(outputs, case.initial, strict=True):
-                    poison(output) if initial is None else output.copy_(initial)
+                case.reset(outputs)
             self.all_reduce_max(0)
 
         def call() -> None:
@@ -106,10 +127,9 @@ class ProcessGroup:
             return self.all_reduce_max(own_clock(operation, count))
 
         def verify() -> bool:
-            pairs = (pair for outputs in batch for pair in zip(outputs, case.expected, strict=True))
-            wrong = next(filter(None, (difference(*pair) for pair in pairs)), None) if case.checked else None
+            wrong = case.first_difference(batch)
             if wrong:
-                self.context.emit("wrong", f"{name}: {wrong}")
+                self.report_wrong(WrongOutput(f"{name}: {wrong}"))
             return not self.all_reduce_max(wrong is not None)
 
         def take(samples: int) -> Timing:
@@ -122,42 +142,44 @@ class ProcessGroup:
 
 
 def join(context: Context, rank: Rank) -> ProcessGroup:
-    rendezvous, on_gpu = rank.rendezvous, bool(context.gpus) and not context.simulated
-    backend = "nccl" if on_gpu else "gloo"
+    """Only the first rank reports figures. Any rank reports a wrong output."""
     torch.set_num_threads(1)
-    if on_gpu and torch.cuda.device_count() > rank.local:
-        torch.cuda.set_device(rank.local)
-    device = open_cuda(rank.local) if on_gpu else Device.cpu()
-    if not dist.is_backend_available(backend):
-        raise CannotTest(f"torch {torch.__version__} was built without {backend}", "torch-unusable")
-    store: Store
+    on_gpu = bool(context.gpus) and not context.simulated
+    device = open_gpu(rank.local, make_current=True) if on_gpu else Device.cpu()
+    init_process_group(device, rank.number, rank.total, open_store(rank, device), _TIMEOUT)
+    if rank.number == 0:
+        context.fact("backend", device.collective_backend)
+        context.fact("ranks", rank.total)
+    else:
+        context = replace(context, emit=lambda message: None)
+    return ProcessGroup(context, device, rank.number, rank.total, report_wrong=rank.emit)
+
+
+def open_store(rank: Rank, device: Device) -> Store:
+    """Go to the rank's rendezvous."""
+    rendezvous = rank.rendezvous
     if rendezvous.nodes == 1:
         os.environ["GLOO_SOCKET_IFNAME"] = rendezvous.interface
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", rendezvous.interface)
-        store = FileStore(rank.file, rank.total)
-    else:  # NCCL chooses its interfaces as it would for the user's own job
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", rendezvous.interface)
-        first = rank.number == 0
-        store = TCPStore(
-            rendezvous.address,
-            rendezvous.port,
-            is_master=first,
-            timeout=_PATIENCE,
-            wait_for_workers=False,
-            master_listen_fd=rendezvous.listener if first else None,
-        )
-        store = PrefixStore(rendezvous.token, store)
-    dist.init_process_group(
-        backend,
-        store=store,
-        rank=rank.number,
-        world_size=rank.total,
-        timeout=_PATIENCE,
-        device_id=device.torch if on_gpu else None,
+        os.environ.setdefault(f"{device.collective_backend.upper()}_SOCKET_IFNAME", rendezvous.interface)
+        return FileStore(rank.file, rank.total)
+    # Between nodes, the GPUs' library chooses its interfaces as it would for the user's own job.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", rendezvous.interface)
+    first = rank.number == 0
+    store = TCPStore(
+        rendezvous.address,
+        rendezvous.port,
+        is_master=first,
+        timeout=_TIMEOUT,
+        wait_for_workers=False,
+        master_listen_fd=rendezvous.listener if first else None,
     )
-    if rank.number == 0:
-        context.fact("backend", backend)
-        context.fact("ranks", rank.total)
-        return ProcessGroup(context, device, rank.number, rank.total)
-    quiet = replace(context, emit=lambda kind, content: context.emit(kind, content) if kind == "wrong" else None)
-    return ProcessGroup(quiet, device, rank.number, rank.total)
+    return PrefixStore(rendezvous.token, store)
+
+
+def init_process_group(device: Device, rank: int, size: int, store: Store | None, timeout: timedelta) -> None:
+    """With no `store`, the rendezvous is in the environment, as under torchrun."""
+    backend = device.collective_backend
+    if not dist.is_backend_available(backend):
+        raise CannotTest(f"torch {torch.__version__} was built without {backend}", "torch-unusable")
+    device_id = device.torch if device.is_gpu else None
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout, device_id=device_id)

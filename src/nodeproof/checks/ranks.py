@@ -1,36 +1,48 @@
 """Fork one process for each rank, and end them all as soon as one fails.
 
-The ranks stay in the check's process group, so whatever ends the check ends them. The process that forks them must
-not have touched CUDA.
+Forking saves each rank the import of torch, but the process that forks must not have opened a GPU. The ranks stay in
+its process group, so whatever ends that group ends them.
 """
 
 import multiprocessing
+import os
+import shutil
 import signal
+import sys
 import tempfile
+import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
-from typing import Annotated, Any, cast
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from nodeproof.checks.context import Context
-from nodeproof.errors import CannotTest
+from nodeproof.checks.failures import RANK_FAILED, aborted_by
+from nodeproof.errors import CannotTest, InputError
+from nodeproof.processes.pool import describe_exit
+from nodeproof.records.messages import CheckMessage, Emit, Message
 
+_EXIT_SECONDS = 5.0  # for killed ranks to let go of their GPUs
 _CPU_RANKS = 2
-RANK_FAILED = "rank-failed"
+OnMessage = Callable[[int, Any], None]  # takes a local rank and its message
 RankCount = Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rendezvous:
-    """Where the ranks of a group find each other. Within one node they use a file, and nothing listens."""
+    """Where the ranks of a process group find each other. Within one node they use a file, and nothing listens."""
 
     nodes: int = 1
     node: int = 0  # this node's position
     address: str = ""  # of the first node
-    port: int = 0
+    port: int = 0  # 0 lets the first node choose
     listener: int | None = None  # on the first node: a descriptor that is bound to that address and port
     token: str = ""
     interface: str = "lo"  # for Gloo
@@ -42,72 +54,132 @@ class Rank:
     local: int
     total: int
     rendezvous: Rendezvous
-    file: str
+    file: str  # the store of a rendezvous within one node
+    emit: Emit[Any]  # to the process that forked it
+
+
+class WrongOutput(Message):
+    """A rank's share of a collective is wrong."""
+
+    what: str
+
+
+class _RankReturned(Message):
+    result: Any
+
+
+class _RankRaised(Message):
+    error: InputError | CannotTest
+
+
+@dataclass(frozen=True)
+class _RankProcess:
+    local: int
+    name: str
+    process: BaseProcess
+    reader: Connection
+
+
+class LocalRanks:
+    """This node's ranks, as the process that forked them sees them."""
+
+    def __init__(self, on_message: OnMessage) -> None:
+        self._on_message = on_message
+        self.results: dict[int, Any] = {}  # by local rank, of those that have returned
+        self._ranks: list[_RankProcess] = []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.results) == len(self._ranks)
+
+    def poll(self, timeout: float | None = None) -> None:
+        """Deliver the messages that have arrived. Raises the error of a rank that failed."""
+        running = [rank for rank in self._ranks if rank.local not in self.results]
+        ready = wait([rank.reader for rank in running], timeout)
+        errors = []
+        for rank in (rank for rank in running if rank.reader in ready):
+            message = _receive(rank)
+            if isinstance(message, _RankReturned):
+                self.results[rank.local] = message.result
+            elif isinstance(message, _RankRaised):
+                errors.append(message.error)
+            else:
+                self._on_message(rank.local, message)
+        if errors:  # only now: a death among these messages is the cause, and its peers' errors the effect
+            raise errors[0]
+
+    def terminate_first(self) -> None:
+        self._ranks[0].process.terminate()
+
+    def _fork(self, work: Callable[[Rank], object], name: str, rendezvous: Rendezvous, count: int, file: str) -> None:
+        forking = multiprocessing.get_context("fork")
+        reader, writer = forking.Pipe(duplex=False)
+        local = len(self._ranks)
+        rank = Rank(
+            number=rendezvous.node * count + local,
+            local=local,
+            total=rendezvous.nodes * count,
+            rendezvous=rendezvous,
+            file=file,
+            emit=writer.send,
+        )
+        process = forking.Process(target=_become_rank, args=(work, rank, name))
+        process.start()
+        writer.close()
+        self._ranks.append(_RankProcess(local, name, process, reader))
+
+    def _kill(self) -> None:
+        for rank in self._ranks:
+            rank.process.kill()
+        give_up = time.monotonic() + _EXIT_SECONDS
+        for rank in self._ranks:
+            rank.process.join(max(0.0, give_up - time.monotonic()))
+
+
+def _unexpected(local: int, message: Message) -> None:
+    raise TypeError(f"rank {local} sent {message!r}, where no message is expected")
+
+
+@contextmanager
+def fork_ranks(
+    work: Callable[[Rank], object], names: Sequence[str], rendezvous: Rendezvous, on_message: OnMessage = _unexpected
+) -> Iterator[LocalRanks]:
+    """One rank for each of `names`, by which errors call them. All are ended on the way out."""
+    ranks = LocalRanks(on_message)
+    with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
+        try:
+            for name in names:
+                ranks._fork(work, name, rendezvous, len(names), f"{folder}/store")
+            yield ranks
+        finally:
+            ranks._kill()
 
 
 def run_ranks(context: Context, count: int, rendezvous: Rendezvous, work: Callable[[Context, Rank], None]) -> None:
-    """`work` reports through its context, and may emit "wrong" with the words for an output that is."""
-    if count > len(context.gpus) > 0:
-        raise CannotTest(f"{count} ranks need as many GPUs, and {len(context.gpus)} can be used")
-    count = count or len(context.gpus) or _CPU_RANKS
+    """Run a check on several ranks. `work` reports through the context that it is given."""
+    gpus = context.gpus
+    if count > len(gpus) > 0:
+        raise CannotTest(f"{count} ranks need as many GPUs, and {len(gpus)} can be used")
+    count = count or len(gpus) or _CPU_RANKS
+    names = [f"the rank on GPU {gpus[local].index}" if gpus else f"rank {local}" for local in range(count)]
     context.step(f"starting {count * rendezvous.nodes} ranks")
-    forking, processes, wrong = multiprocessing.get_context("fork"), {}, dict[int, str]()
-    with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:
+    wrong: dict[int, str] = {}  # each rank's first, by local rank
+
+    def run_rank(rank: Rank) -> None:
+        work(replace(context, emit=rank.emit), rank)
+
+    def relay(local: int, message: CheckMessage | WrongOutput) -> None:
+        if isinstance(message, WrongOutput):
+            wrong.setdefault(local, message.what)
+        else:
+            context.emit(message)
+
+    with fork_ranks(run_rank, names, rendezvous, relay) as ranks:
         try:
-            for local in range(count):
-                number, total = rendezvous.node * count + local, rendezvous.nodes * count
-                rank = Rank(number=number, local=local, total=total, rendezvous=rendezvous, file=f"{folder}/store")
-                reader, writer = forking.Pipe(duplex=False)
-                process = forking.Process(target=_become_rank, args=(context, rank, writer, work))
-                process.start()
-                writer.close()
-                processes[reader] = (local, process)
-            _relay(context, dict(processes), wrong)
+            while not ranks.finished:
+                ranks.poll()
         finally:
-            for _, process in processes.values():
-                process.kill()
             _report_wrong(context, wrong)
-
-
-def _become_rank(context: Context, rank: Rank, writer: Connection, work: Callable[[Context, Rank], None]) -> None:
-    try:
-        work(replace(context, emit=lambda kind, content: writer.send((kind, content))), rank)
-        writer.send(("done", None))
-    except CannotTest as error:
-        writer.send(("error", (str(error), error.cause)))
-    except Exception as error:
-        traceback.print_exc()
-        lines = str(error).strip().splitlines() or [""]
-        # NCCL's first line says only that it failed; its last says why.
-        reason = lines[0] if len(lines) == 1 or "NCCL" not in lines[0] else f"{lines[0]} {lines[-1]}"
-        cause = "cuda-hardware-error" if "uncorrectable" in reason else RANK_FAILED
-        writer.send(("error", (f"{type(error).__name__}: {reason[:400]}", cause)))
-    signal.pause()  # a rank that left now could cut off a peer that is still reading from it
-
-
-def _relay(context: Context, running: dict[Connection, tuple[int, Any]], wrong: dict[int, str]) -> None:
-    while running:
-        errors = []
-        for reader in cast(list[Connection], wait(list(running))):
-            local, process = running[reader]
-            name = f"the rank on GPU {context.gpus[local].index}" if context.gpus else f"rank {local}"
-            try:
-                kind, content = reader.recv()
-            except EOFError:
-                process.join(3)
-                code = process.exitcode or 0
-                how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-                raise CannotTest(f"{name} {how}", RANK_FAILED) from None
-            if kind == "done":
-                del running[reader]
-            elif kind == "error":
-                errors.append(CannotTest(f"{name} failed: {content[0]}", content[1]))
-            elif kind == "wrong":
-                wrong.setdefault(local, content)
-            else:
-                context.emit(kind, content)
-        if errors:  # only now: a death among these messages is the cause, and its peers' errors the effect
-            raise errors[0]
 
 
 def _report_wrong(context: Context, wrong: dict[int, str]) -> None:
@@ -117,3 +189,45 @@ def _report_wrong(context: Context, wrong: dict[int, str]) -> None:
         gpu = context.gpus[local].index if context.gpus and len(wrong) == 1 else None
         where = "" if len(wrong) == 1 else f" on {len(wrong)} ranks"
         context.wrong_answer(f"got a wrong result{where} from {what}", code="collective-corrupted", gpu=gpu)
+
+
+def _receive(rank: _RankProcess) -> Message:
+    try:
+        message: Message = rank.reader.recv()
+    except EOFError:
+        rank.process.join(3)
+        raise CannotTest(f"{rank.name} {describe_exit(rank.process.exitcode)}", RANK_FAILED) from None
+    return message
+
+
+def _become_rank(work: Callable[[Rank], object], rank: Rank, name: str) -> None:
+    threading.Thread(target=_end_with_parent, args=(Path(rank.file).parent,), daemon=True).start()
+    last_message = _run_rank(work, rank, name)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    rank.emit(last_message)
+    # A rank that left now could cut off a peer that is still reading from it, whose error would bury the cause.
+    with suppress(KeyboardInterrupt):
+        signal.pause()
+
+
+def _run_rank(work: Callable[[Rank], object], rank: Rank, name: str) -> _RankReturned | _RankRaised:
+    try:
+        return _RankReturned(work(rank))
+    except InputError as error:
+        return _RankRaised(error)
+    except KeyboardInterrupt:
+        return _RankRaised(CannotTest("it was interrupted"))
+    except CannotTest as error:
+        return _RankRaised(CannotTest(f"{name} failed: {error}", error.cause))
+    except Exception as error:
+        traceback.print_exc()
+        aborted = aborted_by(error)
+        return _RankRaised(CannotTest(f"{name} failed: {aborted.detail}", aborted.cause or RANK_FAILED))
+
+
+def _end_with_parent(folder: Path) -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        shutil.rmtree(folder, ignore_errors=True)  # the parent was killed before it could
+        os._exit(3)

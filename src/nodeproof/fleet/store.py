@@ -1,29 +1,32 @@
 """The folder of a fleet's run. Everything is written as it arrives, so an interrupted run can be finished."""
 
 import contextlib
-import hashlib
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, assert_never
 
 import msgspec
 
 from nodeproof import __version__
 from nodeproof.errors import InputError
+from nodeproof.fleet.agent.protocol import EvidenceSaved, ResultReady, RunPiece, RunPlanned, RunRecord
 from nodeproof.fleet.links.measure import LinkTest
 from nodeproof.judge.node import judge
-from nodeproof.records.links import LINKS, Link
-from nodeproof.records.results import Finding, Result, verdict_of
+from nodeproof.records.links import LINKS, Link, NodeNotes
+from nodeproof.records.migrations.links import LinkFormat1, migrate_link
+from nodeproof.records.results import Result, verdict_of
 from nodeproof.records.run import Run, file_stem, load_run, save_run
 from nodeproof.records.versioned import load_versioned, save_versioned
+from nodeproof.runner.confirm import with_second_attempt
 from nodeproof.runner.options import Options
+from nodeproof.support.file_names import safe_file_name
 from nodeproof.support.files import unwritable, write_atomically
 
 FLEET_FORMAT = 1
+LINK_FORMAT = 2
 Scan = Literal["quick", "full", "none"]
 
 
@@ -41,16 +44,19 @@ class FleetPlan:
 
 @dataclass(kw_only=True)
 class _SavedLink:
-    format: int = FLEET_FORMAT
+    format: int = LINK_FORMAT
     kind: str = "link"
-    link: Link
+    link: msgspec.Raw
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.plan_path, self.runs = folder / "fleet.json", folder / "nodes"
-        self._links, self._notes, self._arriving = folder / "links.jsonl", folder / "notes", folder / ".arriving"
+        self.plan_path = folder / "fleet.json"
+        self.runs = folder / "nodes"
+        self._links = folder / "links.jsonl"
+        self._notes = folder / "notes"
+        self._arriving = folder / ".arriving"
 
     def load_plan(self) -> FleetPlan:
         return load_versioned(self.plan_path, FleetPlan, kind="fleet", newest=FLEET_FORMAT)
@@ -59,7 +65,7 @@ class Store:
         save_versioned(plan, self.plan_path)
 
     def run_path(self, node: str) -> Path:
-        return self.runs / f"{_file_name(node)}.json"
+        return self.runs / f"{safe_file_name(node)}.json"
 
     def load(self, node: str) -> Run | None:
         return load_run(path) if (path := self.run_path(node)).exists() else None
@@ -87,66 +93,76 @@ class Store:
         except InputError:
             return False
 
-    def receive(self, node: str, kind: str, content: bytes) -> None:
-        """Keep one of an agent's messages about a check."""
-        if kind == "evidence":
-            name, evidence = msgspec.json.decode(content, type=tuple[str, msgspec.Raw])
-            write_atomically(self._evidence_path(node, name), bytes(evidence) + b"\n")
-        elif kind == "piece":
-            _append(self._arrivals(node)[0], content)
-        elif kind in ("planned", "result"):
-            _append(self._arrivals(node)[1], content + b"\n")
+    def receive(self, node: str, record: RunRecord) -> None:
+        match record:
+            case EvidenceSaved(name, content):
+                write_atomically(self._evidence_path(node, name), content)
+            case RunPiece(data):
+                _append(self._pieces_path(node), data)
+            case RunPlanned(line) | ResultReady(line):
+                _append(self._journal_path(node), bytes(line) + b"\n")
+            case _:
+                assert_never(record)
 
     def collect(self, node: str) -> Run | None:
         """What has arrived from a node since the last call: its whole run, or else the part of it that finished."""
-        whole, journal = self._arrivals(node)
+        whole = self._pieces_path(node)
+        journal = self._journal_path(node)
         run: Run | None
         try:
             run = msgspec.json.decode(whole.read_bytes(), type=Run)
         except (OSError, msgspec.DecodeError):
-            run = _replay(journal)
+            run = _read_journal(journal)
         whole.unlink(missing_ok=True)
         journal.unlink(missing_ok=True)
         if run is None:
             return None
-        for finding in [*run.findings, *(finding for result in run.checks for finding in result.observed)]:
+        observed = [finding for result in run.checks for finding in result.observed]
+        for finding in [*run.findings, *observed]:
             if finding.evidence:
                 finding.evidence = str(self._evidence_path(node, finding.evidence).absolute())
         return replace(run, node=node)
 
     def add_link(self, link: Link) -> None:
-        _append(self._links, msgspec.json.encode(_SavedLink(link=link)) + b"\n")
+        saved = _SavedLink(link=msgspec.Raw(msgspec.json.encode(link)))
+        _append(self._links, msgspec.json.encode(saved) + b"\n")
 
     def links(self) -> Iterator[Link]:
         with contextlib.suppress(FileNotFoundError), self._links.open("rb") as lines:
             for line in lines:
-                with contextlib.suppress(msgspec.DecodeError):  # a line that a crash cut short is tested again
-                    yield msgspec.json.decode(line, type=_SavedLink).link
+                with contextlib.suppress(msgspec.DecodeError, ValueError):  # a damaged line's pair is tested again
+                    yield _read_link(line)
 
-    def save_notes(self, findings: dict[str, list[Finding]]) -> None:
+    def save_notes(self, notes: Iterable[NodeNotes]) -> None:
         """What only the coordinator saw, as a later run of each node, so that `diagnose` on the folder finds it too."""
         shutil.rmtree(self._notes, ignore_errors=True)
-        for node, found in findings.items():
-            run = self.load(node) or Run(node=node, checks=[])
-            verdict = verdict_of(found)
+        for note in notes:
+            if not note.findings:
+                continue
+            run = self.load(note.node) or Run(node=note.node, checks=[])
+            verdict = verdict_of(note.findings)
             later = (
                 run.started and (datetime.fromisoformat(run.started) + timedelta(seconds=run.seconds + 1)).isoformat()
             )
             result = Result(name=LINKS, target="host", status="failed" if verdict == "fail" else "error")
-            note = replace(run, checks=[result], findings=found, verdict=verdict, telemetry=[], started=later)
-            save_run(note, self._notes / f"{_file_name(node)}.json")
+            run = replace(run, checks=[result], findings=note.findings, verdict=verdict, telemetry=[], started=later)
+            save_run(run, self._notes / f"{safe_file_name(note.node)}.json")
 
-    def _arrivals(self, node: str) -> tuple[Path, Path]:
-        return self._arriving / f"{_file_name(node)}.run", self._arriving / f"{_file_name(node)}.results"
+    def _pieces_path(self, node: str) -> Path:
+        return self._arriving / f"{safe_file_name(node)}.run"
+
+    def _journal_path(self, node: str) -> Path:
+        return self._arriving / f"{safe_file_name(node)}.results"
 
     def _evidence_path(self, node: str, name: str) -> Path:
-        return self.folder / "evidence" / _file_name(node) / _file_name(Path(name).name)
+        return self.folder / "evidence" / safe_file_name(node) / safe_file_name(Path(name).name)
 
 
-def _file_name(name: str) -> str:
-    """Safe in any folder, and different for different names."""
-    safe = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".-")[:150]
-    return name if safe == name else f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+def _read_link(line: bytes) -> Link:
+    saved = msgspec.json.decode(line, type=_SavedLink)
+    if saved.format == 1:
+        return migrate_link(msgspec.json.decode(saved.link, type=LinkFormat1))
+    return msgspec.json.decode(saved.link, type=Link)
 
 
 def _append(path: Path, data: bytes) -> None:
@@ -158,14 +174,20 @@ def _append(path: Path, data: bytes) -> None:
         raise unwritable(path, error) from error
 
 
-def _replay(journal: Path) -> Run | None:
+def _read_journal(journal: Path) -> Run | None:
     """The plan on the first line, with the results on the others filled in."""
     run = None
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), journal.open("rb") as lines:
         run = msgspec.json.decode(next(lines, b""), type=Run)
         places = {(result.name, result.target): place for place, result in enumerate(run.checks)}
+        seen = set()
         for line in lines:
             result = msgspec.json.decode(line, type=Result)
-            if (place := places.pop((result.name, result.target), None)) is not None:  # a second is a repeat
-                run.checks[place] = result
+            place = places.get((result.name, result.target))
+            if place is None:
+                continue
+            if place in seen:
+                result = with_second_attempt(run.checks[place], result, same_run=True)
+            run.checks[place] = result
+            seen.add(place)
     return run and judge(replace(run, interrupted=True))

@@ -10,7 +10,6 @@ import ctypes
 import faulthandler
 import gc
 import os
-import pkgutil
 import select
 import shutil
 import signal
@@ -18,69 +17,91 @@ import socket
 import sys
 import tempfile
 import traceback
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
+
+from nodeproof.processes.jobs import argument_type, find_function
+from nodeproof.records.messages import Message, decode, encode
 
 MAX_PACKET = 1 << 16
 _PR_SET_PDEATHSIG = 1
 
 
-@dataclass
-class Request:
+class ForkRequest(Message):
     job: int
-    function: str  # "module:name" of a function(argument: bytes, emit)
+    function: str  # "module:name"
     environment: dict[str, str]
     scratch: str | None  # a folder to make for the job's temporary files
 
 
-@dataclass
-class Notice:
+class ChildStarted(Message):
     job: int
-    pid: int | None = None  # the job has started
-    exit_code: int | None = None  # it has ended; negative for a signal
+    pid: int
 
 
-def serve(channel: socket.socket) -> None:
-    jobs: dict[int, Request] = {}  # by process id
-    wakeups, wake = socket.socketpair()
-    wake.setblocking(False)
-    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    try:
+class ChildExited(Message):
+    job: int
+    exit_code: int  # negative for a signal
+
+
+class Returned(Message):
+    """A child's last message. Its exit status is no proof, since a library may exit with 0 in mid-work."""
+
+
+class ForkServer:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._children: dict[int, ForkRequest] = {}  # by process id
+        self._signals_in, self._signals_out = socket.socketpair()
+
+    def serve(self) -> None:
+        self._signals_out.setblocking(False)
+        signal.set_wakeup_fd(self._signals_out.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        try:
+            with contextlib.suppress(ConnectionError):
+                self._serve_until_closed()
+        finally:
+            self._kill_children()
+
+    def _serve_until_closed(self) -> None:
         while True:
-            ready, _, _ = select.select([channel, wakeups], [], [])
-            if wakeups in ready:
-                wakeups.recv(4096)
-            if channel in ready:
-                packet, descriptors, _, _ = socket.recv_fds(channel, MAX_PACKET, 3)
+            ready, _, _ = select.select([self._channel, self._signals_in], [], [])
+            if self._signals_in in ready:
+                self._signals_in.recv(4096)
+            if self._channel in ready:
+                packet, descriptors, _, _ = socket.recv_fds(self._channel, MAX_PACKET, 3)
                 if not packet:
                     return
-                request = msgspec.json.decode(packet, type=Request)
-                if (pid := os.fork()) == 0:
-                    _become_child(request, descriptors, [channel, wakeups, wake])
-                with contextlib.suppress(OSError):  # both sides set the group, so it exists whichever runs first
-                    os.setpgid(pid, pid)
-                jobs[pid] = request
-                for descriptor in descriptors:
-                    os.close(descriptor)
-                channel.send(msgspec.json.encode(Notice(request.job, pid=pid)))
-            while jobs and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-                kill_group(ended.si_pid)  # whatever it left running; until it is reaped, its id cannot be reused
-                code = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
-                if ended.si_pid in jobs:
-                    request = jobs.pop(ended.si_pid)
-                    remove_scratch(request.scratch)
-                    channel.send(msgspec.json.encode(Notice(request.job, exit_code=code)))
-    except ConnectionError:
-        return
-    finally:
-        for pid in jobs:
+                self._fork(decode(packet, ForkRequest), descriptors)
+            self._reap()
+
+    def _fork(self, request: ForkRequest, descriptors: list[int]) -> None:
+        pid = os.fork()
+        if pid == 0:
+            _become_child(request, descriptors, [self._channel, self._signals_in, self._signals_out])
+        with contextlib.suppress(OSError):  # both sides set the group, so it exists whichever runs first
+            os.setpgid(pid, pid)
+        self._children[pid] = request
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._channel.send(encode(ChildStarted(request.job, pid)))
+
+    def _reap(self) -> None:
+        while self._children and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            kill_group(ended.si_pid)  # whatever it left running; until it is reaped, its id cannot be reused
+            _, status = os.waitpid(ended.si_pid, 0)
+            if request := self._children.pop(ended.si_pid, None):
+                remove_scratch(request.scratch)
+                self._channel.send(encode(ChildExited(request.job, os.waitstatus_to_exitcode(status))))
+
+    def _kill_children(self) -> None:
+        for pid in self._children:
             kill_group(pid)
-        for pid, request in jobs.items():
+        for pid, request in self._children.items():
             os.waitpid(pid, 0)
             remove_scratch(request.scratch)
 
@@ -95,7 +116,7 @@ def remove_scratch(folder: str | None) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _become_child(request: Request, descriptors: list[int], inherited: list[socket.socket]) -> NoReturn:
+def _become_child(request: ForkRequest, descriptors: list[int], inherited: list[socket.socket]) -> NoReturn:
     code = 1
     try:
         argument, messages, output = descriptors
@@ -113,14 +134,7 @@ def _become_child(request: Request, descriptors: list[int], inherited: list[sock
             with contextlib.suppress(OSError):  # most jobs need no file, so a full disk must not stop them here
                 Path(request.scratch).mkdir(mode=0o700)
                 tempfile.tempdir = request.scratch
-        pipe = os.fdopen(messages, "wb")
-
-        def emit(kind: str, content: Any) -> None:
-            pipe.write(msgspec.json.encode([kind, content]) + b"\n")
-            pipe.flush()
-
-        pkgutil.resolve_name(request.function)(os.pread(argument, os.fstat(argument).st_size, 0), emit)
-        emit("done", None)
+        _run_job(request.function, argument, messages)
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -128,6 +142,19 @@ def _become_child(request: Request, descriptors: list[int], inherited: list[sock
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(code)  # the interpreter's own shutdown is slow with torch loaded, and can hang after a CUDA fault
+
+
+def _run_job(name: str, argument_file: int, message_pipe: int) -> None:
+    pipe = os.fdopen(message_pipe, "wb")
+
+    def emit(message: Message) -> None:
+        pipe.write(encode(message))
+        pipe.flush()
+
+    function = find_function(name)
+    encoded = os.pread(argument_file, os.fstat(argument_file).st_size, 0)
+    function(msgspec.json.decode(encoded, type=argument_type(function)), emit)
+    emit(Returned())
 
 
 def main() -> None:
@@ -138,7 +165,7 @@ def main() -> None:
             import_module(module)
     gc.freeze()
     gc.enable()
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    ForkServer(socket.socket(fileno=int(sys.argv[1]))).serve()
     os._exit(0)
 
 

@@ -11,68 +11,64 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import msgspec
 
 import nodeproof
-from nodeproof.processes.fork_server import MAX_PACKET, Notice, Request, kill_group, remove_scratch
+from nodeproof.processes import fork_server
+from nodeproof.processes.fork_server import (
+    MAX_PACKET,
+    ChildExited,
+    ChildStarted,
+    ForkRequest,
+    Returned,
+    kill_group,
+    remove_scratch,
+)
+from nodeproof.processes.jobs import Job, function_name, reply_type
+from nodeproof.records.messages import Emit, Ending, JobEnded, Reply, decode, encode
 
-Ending = Literal["finished", "crashed", "timed-out", "stopped"]
-
-_PRELOADS = {
-    False: ["pynvml", "numpy.random", "nodeproof.runner.worker", "nodeproof.runner.survey_jobs"],
-    True: ["torch", "numpy.random", "numpy.fft", "nodeproof.runner.worker"],
-}
 _IMPORT_DEADLINE = 180.0  # torch on a cold network file system
 _KILL_GRACE = 3.0  # a process that is stuck in the driver may never die
 _LOG_TAIL = 4000
 
 
-@dataclass(kw_only=True)
-class Job:
-    function: str  # "module:name" of a function(argument: bytes, emit)
-    argument: object = None  # sent as JSON
-    deadline: float | None  # seconds from the start of its process
-    on_message: Callable[[str, Any], None]
-    needs_torch: bool = False
-    environment: dict[str, str] = field(default_factory=dict)
-    # A process that is killed cannot tidy up. With this, `tempfile` uses a folder that is removed when the job ends.
-    own_scratch: bool = False
-
-
 @dataclass(kw_only=True, eq=False)
 class Child:
-    job: Job
+    job: Job[Any, Any]
     pid: int | None = None
     started: float = field(default_factory=time.monotonic)
-    ending: Ending | None = None  # set once the process is gone, or given up for lost
-    reason: str = ""  # how it crashed
-    log: str = ""
-    _pipe: int
-    _output: int
+    ended: JobEnded | None = None  # set once the process is gone, or given up for lost
+    _on_message: Emit[Any]
+    _pipe: int = -1
+    _output: int = -1
     _scratch: str | None = None
-    _buffer: bytes = b""
-    _done: bool = False
-    _killed: tuple[Ending, float] | None = None
+    _unread: bytes = b""  # the start of a line
+    _returned: bool = False
+    _bad_message: str = ""  # what was wrong with it
+    _killed_as: Ending | None = None
+    _killed_at: float = 0.0
 
 
 @dataclass
-class _Server:
+class _ServerHandle:
     process: subprocess.Popen[bytes]
     channel: socket.socket
-    children: dict[int, Child] = field(default_factory=dict)
+    children: dict[int, Child] = field(default_factory=dict)  # by the job's number
 
 
 class Pool:
     """Two fork servers, one with torch and one without, so that light jobs need not wait for torch's import."""
 
-    def __init__(self) -> None:
+    def __init__(self, light_modules: Sequence[str] = (), torch_modules: Sequence[str] = ()) -> None:
+        """Each server imports its modules once, for all of its jobs."""
+        self._preloads = {False: light_modules, True: torch_modules}
         self._selector = selectors.DefaultSelector()
-        self._servers: dict[bool, _Server] = {}
+        self._servers: dict[bool, _ServerHandle] = {}
         self._numbers = itertools.count()
         self._hung: set[bool] = set()  # servers whose imports never ended; they are not waited for again
 
@@ -89,94 +85,114 @@ class Pool:
         if needs_torch in self._servers:
             return
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        # The package may run from a source tree or a shipped archive, with nothing installed.
-        paths = [str(Path(nodeproof.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), "OPENBLAS_NUM_THREADS": "1"}
-        if needs_torch and os.uname().machine != "x86_64":  # there, torch's own products go through OpenBLAS
-            del environment["OPENBLAS_NUM_THREADS"]
         with theirs:
             process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "nodeproof.processes.fork_server",
-                    str(theirs.fileno()),
-                    *_PRELOADS[needs_torch],
-                ],
+                [sys.executable, "-P", "-m", fork_server.__name__, str(theirs.fileno()), *self._preloads[needs_torch]],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=environment,
+                env=_server_environment(needs_torch),
                 start_new_session=True,  # Ctrl-C is for the supervisor alone
             )
-        server = self._servers[needs_torch] = _Server(process, ours)
+        server = self._servers[needs_torch] = _ServerHandle(process, ours)
         self._selector.register(ours, selectors.EVENT_READ, server)
 
-    def start(self, job: Job) -> Child:
+    def start(self, job: Job[Any, Reply], on_message: Emit[Reply]) -> Child:
+        """`on_message` is called from `poll`."""
+        child = Child(job=job, _on_message=on_message)
         if job.needs_torch in self._hung:
-            return Child(job=job, ending="timed-out", _pipe=-1, _output=-1)
+            child.ended = JobEnded("timed-out", began=False)
+            return child
         self.warm_up(job.needs_torch)
-        server, number = self._servers[job.needs_torch], next(self._numbers)
-        reader, writer = os.pipe()
-        os.set_blocking(reader, False)
-        child = server.children[number] = Child(job=job, _pipe=reader, _output=os.memfd_create("output"))
+        server = self._servers[job.needs_torch]
+        number = next(self._numbers)
+        server.children[number] = child
+        child._pipe, writer = os.pipe()
+        child._output = os.memfd_create("output")
         child._scratch = _scratch_name() if job.own_scratch else None
-        self._selector.register(reader, selectors.EVENT_READ, child)
+        os.set_blocking(child._pipe, False)
+        self._selector.register(child._pipe, selectors.EVENT_READ, child)
+        request = ForkRequest(number, function_name(job.function), job.environment, child._scratch)
         with os.fdopen(os.memfd_create("argument"), "wb") as argument, contextlib.suppress(ConnectionError):
             argument.write(msgspec.json.encode(job.argument))
             argument.flush()
-            request = msgspec.json.encode(Request(number, job.function, job.environment, child._scratch))
-            socket.send_fds(server.channel, [request], [argument.fileno(), writer, child._output])
+            socket.send_fds(server.channel, [encode(request)], [argument.fileno(), writer, child._output])
         os.close(writer)
         return child
 
-    def stop(self, child: Child, ending: Ending = "stopped") -> None:
-        if child.ending is None and child._killed is None:
-            child._killed = (ending, time.monotonic())
-            if child.pid is not None:
-                kill_group(child.pid)
-
     def poll(self, timeout: float = 0.05) -> None:
-        """Deliver messages, enforce deadlines, and set the `ending` of children that are gone."""
+        """Deliver messages, enforce deadlines, and set `ended` on children that are gone."""
         for key, _ in self._selector.select(timeout):
             if isinstance(key.data, Child):
                 self._read_messages(key.data)
             else:
-                self._read_notice(key.data)
-        now = time.monotonic()
+                self._read_server(key.data)
         for server in list(self._servers.values()):
-            for number, child in list(server.children.items()):
-                if child._killed and now - child._killed[1] > _KILL_GRACE:
-                    self._end(server.children.pop(number), None)
-                elif child.pid is None and now - child.started > _IMPORT_DEADLINE:
-                    self._hung.add(child.job.needs_torch)
-                    self._end_server(server, "timed-out")
-                    break
-                elif child.pid is not None and child.job.deadline and now - child.started > child.job.deadline:
-                    self.stop(child, "timed-out")
+            self._enforce_deadlines(server)
 
-    def wait(self, children: list[Child], cancelled: Callable[[], bool] = lambda: False) -> None:
-        while any(child.ending is None for child in children) and not cancelled():
+    def wait(self, children: Sequence[Child], cancelled: Callable[[], bool] = lambda: False) -> None:
+        while any(child.ended is None for child in children) and not cancelled():
             self.poll()
 
+    def stop(self, child: Child) -> JobEnded:
+        """Kill it unless it has ended, and wait until it has."""
+        self._kill(child, "stopped")
+        while child.ended is None:
+            self.poll()
+        return child.ended
+
+    def run(self, job: Job[Any, Reply], on_message: Emit[Reply], cancelled: Callable[[], bool]) -> JobEnded:
+        """One job, to its end or until `cancelled`."""
+        child = self.start(job, on_message)
+        self.wait([child], cancelled)
+        return self.stop(child)
+
+    def _kill(self, child: Child, ending: Ending) -> None:
+        if child.ended is None and child._killed_as is None:
+            child._killed_as = ending
+            child._killed_at = time.monotonic()
+            if child.pid is not None:
+                kill_group(child.pid)
+
+    def _enforce_deadlines(self, server: _ServerHandle) -> None:
+        now = time.monotonic()
+        for number, child in list(server.children.items()):
+            age = now - child.started
+            if child._killed_as and now - child._killed_at > _KILL_GRACE:
+                self._end(server.children.pop(number), None)
+            elif child.pid is None and age > _IMPORT_DEADLINE:
+                self._hung.add(child.job.needs_torch)
+                self._end_server(server, "timed-out")
+                return
+            elif child.pid is not None and child.job.deadline and age > child.job.deadline:
+                self._kill(child, "timed-out")
+
     def _read_messages(self, child: Child) -> None:
-        while child.ending is None and child._pipe in self._selector.get_map():
+        while child.ended is None and child._pipe in self._selector.get_map():
             try:
                 data = os.read(child._pipe, 1 << 16)
             except BlockingIOError:
                 return
             if not data:
                 self._selector.unregister(child._pipe)
-            *lines, child._buffer = (child._buffer + data).split(b"\n")
-            for kind, content in map(msgspec.json.decode, lines):
-                if kind == "done":
-                    child._done = True
-                else:
-                    child.job.on_message(kind, content)
+            *lines, child._unread = (child._unread + data).split(b"\n")
+            for line in lines:
+                self._deliver(child, line)
 
-    def _read_notice(self, server: _Server) -> None:
+    def _deliver(self, child: Child, line: bytes) -> None:
+        try:
+            message = decode(line, reply_type(child.job.function) | Returned)
+        except msgspec.DecodeError as error:
+            child._bad_message = str(error)
+            self._kill(child, "crashed")
+            return
+        if isinstance(message, Returned):
+            child._returned = True
+        else:
+            child._on_message(message)
+
+    def _read_server(self, server: _ServerHandle) -> None:
         try:
             packet = server.channel.recv(MAX_PACKET)
         except ConnectionError:
@@ -184,43 +200,56 @@ class Pool:
         if not packet:
             self._end_server(server, "crashed")
             return
-        notice = msgspec.json.decode(packet, type=Notice)
+        notice: ChildStarted | ChildExited = decode(packet, ChildStarted | ChildExited)
         child = server.children.get(notice.job)
-        if notice.pid is not None and (child is None or child._killed):  # stopped before it had started
+        if isinstance(notice, ChildExited):
+            if child is not None:
+                del server.children[notice.job]
+                self._end(child, notice.exit_code)
+        elif child is None or child._killed_as:  # stopped before it had started
             kill_group(notice.pid)
-        elif child is not None and notice.pid is not None:
-            child.pid, child.started = notice.pid, time.monotonic()
-        elif child is not None:
-            self._end(server.children.pop(notice.job), notice.exit_code)
+        else:
+            child.pid = notice.pid
+            child.started = time.monotonic()
 
     def _end(self, child: Child, exit_code: int | None) -> None:
+        child._killed_as = child._killed_as or "crashed"  # it may be reaped by now, so its id must not be signalled
         self._read_messages(child)
         if child._pipe in self._selector.get_map():
             self._selector.unregister(child._pipe)
-        size = os.fstat(child._output).st_size
-        child.log = os.pread(child._output, _LOG_TAIL, max(0, size - _LOG_TAIL)).decode(errors="replace").strip()
+        log_start = max(0, os.fstat(child._output).st_size - _LOG_TAIL)
+        log = os.pread(child._output, _LOG_TAIL, log_start).decode(errors="replace").strip()
         os.close(child._pipe)
         os.close(child._output)
         remove_scratch(child._scratch)  # in case the server did not live to do it
-        child.ending = "finished" if child._done else child._killed[0] if child._killed else "crashed"
-        if child.ending == "crashed":
-            child.reason = _describe_exit(exit_code)
+        ending, reason = _ending_of(child, exit_code)
+        child.ended = JobEnded(ending, began=child.pid is not None, reason=reason, log=log)
 
-    def _end_server(self, server: _Server, ending: Ending) -> None:
+    def _end_server(self, server: _ServerHandle, ending: Ending) -> None:
         self._servers = {key: other for key, other in self._servers.items() if other is not server}
         self._selector.unregister(server.channel)
         server.channel.close()
         for child in server.children.values():
-            self.stop(child, ending)
+            self._kill(child, ending)
         # A server with children reaps them and exits by itself. One without may still be importing.
+        has_forked = any(child.pid for child in server.children.values())
         with contextlib.suppress(subprocess.TimeoutExpired):
-            server.process.wait(_KILL_GRACE if any(child.pid for child in server.children.values()) else 0)
+            server.process.wait(_KILL_GRACE if has_forked else 0)
         server.process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.process.wait(_KILL_GRACE)
         for child in server.children.values():
             self._end(child, server.process.returncode)
         server.children.clear()
+
+
+def _server_environment(needs_torch: bool) -> dict[str, str]:
+    # The package may run from a source tree or a shipped archive, with nothing installed.
+    paths = [str(Path(nodeproof.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), "OPENBLAS_NUM_THREADS": "1"}
+    if needs_torch and os.uname().machine != "x86_64":  # there, torch's own products go through OpenBLAS
+        del environment["OPENBLAS_NUM_THREADS"]
+    return environment
 
 
 def _scratch_name() -> str | None:
@@ -230,7 +259,18 @@ def _scratch_name() -> str | None:
         return None
 
 
-def _describe_exit(code: int | None) -> str:
+def _ending_of(child: Child, exit_code: int | None) -> tuple[Ending, str]:
+    if child._bad_message:
+        return "crashed", f"sent a message that was not understood ({child._bad_message})"
+    if child._returned:
+        return "finished", ""
+    if child._killed_as in ("timed-out", "stopped"):
+        return child._killed_as, ""
+    return "crashed", describe_exit(exit_code)
+
+
+def describe_exit(code: int | None) -> str:
+    """How a process ended too early. It continues a sentence that begins with its name."""
     if code is not None and code < 0:
         hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
         return f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}"

@@ -1,20 +1,31 @@
 """Find out what the node has, and in what state, before any check runs."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import assert_never
 
-import msgspec
-
+from nodeproof.probes.backend import mark_visible
 from nodeproof.probes.host import describe_host
-from nodeproof.probes.nvidia.nvml import Recording, load_recording, replay_path
-from nodeproof.processes.pool import Child, Job, Pool
-from nodeproof.records.health import GpuHealth, InfinibandPort, Snapshot
-from nodeproof.records.inventory import SURVEY_INTERRUPTED, Gpu, Inventory
+from nodeproof.probes.recording import Recording, load_recording, replay_path
+from nodeproof.processes.jobs import Argument, Job
+from nodeproof.processes.pool import Child, Pool
+from nodeproof.records.health import Snapshot
+from nodeproof.records.inventory import SURVEY_INTERRUPTED, DriverState, Gpu, Inventory
+from nodeproof.records.messages import Emit
+from nodeproof.runner.survey_jobs import (
+    AnswersRecorded,
+    DriverRead,
+    GpuDescribed,
+    HealthRead,
+    KernelLogRead,
+    PortsRead,
+    SurveyMessage,
+    survey_driver,
+    survey_gpu,
+    survey_host,
+)
 
 SURVEY_DEADLINE = 20.0
-_NO_DRIVER = {9, 12}  # NVML's codes for a driver that is not loaded, and for no library at all
 
 
 @dataclass
@@ -23,78 +34,68 @@ class Survey:
     health: Snapshot = field(default_factory=Snapshot)
     recording: Recording = field(default_factory=Recording)
 
+    def receive(self, message: SurveyMessage) -> None:
+        match message:
+            case DriverRead(state):
+                self._note_driver(state)
+            case GpuDescribed(gpu):
+                self.inventory.gpus[gpu.index] = gpu
+            case HealthRead(health):
+                self.health.gpus.append(health)
+            case AnswersRecorded(recording):
+                self.recording.answers.update(recording.answers)
+            case KernelLogRead(newest_stamp):
+                self.health.kernel_log_end = newest_stamp
+            case PortsRead(ports):
+                self.health.ports = ports
+            case _:
+                assert_never(message)
+
+    def _note_driver(self, state: DriverState) -> None:
+        inventory = self.inventory
+        inventory.driver = state.version
+        inventory.driver_cuda = state.cuda
+        inventory.gpus = [Gpu(index=index) for index in range(state.gpu_count)]
+        # With no driver and no card on the bus, this is simply a machine without a GPU.
+        if state.status != "missing" or inventory.pci_gpus:
+            inventory.nvml_error = state.error
+
 
 def survey_node() -> Inventory:
-    with Pool() as pool:
+    with Pool(light_modules=[survey_gpu.__module__]) as pool:
         return survey(pool).inventory
 
 
 def survey(pool: Pool, cancelled: Callable[[], bool] = lambda: False, deadline: float = SURVEY_DEADLINE) -> Survey:
-    """Each GPU is asked in a process of its own, so that one which hangs NVML does not hide the others."""
+    """Each GPU is asked in a process of its own, so that one which hangs the driver does not hide the others."""
     if (path := replay_path()) is not None:
         load_recording(path)  # a bad file is the user's error, to be reported here and not as a broken driver
     pool.warm_up(needs_torch=False)
     found = Survey(describe_host())
     inventory = found.inventory
 
-    def receive(kind: str, content: Any) -> None:
-        if kind == "driver" and "error" in content:
-            # With no driver and no card on the bus, this is simply a machine without a GPU.
-            if inventory.pci_gpus or content["code"] not in _NO_DRIVER:
-                inventory.nvml_error = content["error"]
-        elif kind == "driver":
-            inventory.driver, inventory.driver_cuda = content["version"], content["cuda"]
-            inventory.gpus = [Gpu(index=index) for index in range(content["count"])]
-        elif kind == "gpu":
-            inventory.gpus[content["index"]] = msgspec.convert(content, Gpu)
-        elif kind == "health":
-            found.health.gpus.append(msgspec.convert(content, GpuHealth))
-        elif kind == "kernel-log":
-            found.health.kernel_log_end = content
-        elif kind == "ports":
-            found.health.ports = msgspec.convert(content, list[InfinibandPort])
-        else:
-            found.recording.answers.update(content)
+    def start(function: Callable[[Argument, Emit[SurveyMessage]], None], argument: Argument) -> Child:
+        return pool.start(Job(function=function, argument=argument, deadline=deadline), found.receive)
 
-    def start(function: str, argument: object = None) -> Child:
-        name = f"nodeproof.runner.survey_jobs:{function}"
-        return pool.start(Job(function=name, argument=argument, deadline=deadline, on_message=receive))
-
-    driver, host = start("survey_driver"), start("survey_host")
+    driver = start(survey_driver, None)
+    host = start(survey_host, None)
     pool.wait([driver], cancelled)
     inventory.nvml_error = inventory.nvml_error or _failure(driver)
-    children = [start("survey_gpu", gpu.index) for gpu in inventory.gpus]
+    children = [start(survey_gpu, gpu.index) for gpu in inventory.gpus]
     pool.wait([*children, host], cancelled)
     for gpu, child in zip(inventory.gpus, children, strict=True):
         gpu.error = gpu.error or _failure(child)
     found.health.gpus.sort(key=lambda health: health.gpu)
-    if "CUDA_VISIBLE_DEVICES" in inventory.environment:
-        restrict(inventory.gpus, inventory.environment["CUDA_VISIBLE_DEVICES"])
+    mark_visible(inventory.gpus, inventory.environment)
     return found
 
 
-def restrict(gpus: list[Gpu], visible_devices: str) -> None:
-    """Apply CUDA_VISIBLE_DEVICES as CUDA does: indices or UUID prefixes, up to the first entry that is neither."""
-    chosen: dict[int, list[str]] = {}
-    for entry in (entry.strip() for entry in visible_devices.split(",")):
-        for gpu in gpus:
-            named = re.match(r"(GPU|MIG)-.", entry) is not None
-            whole = entry == str(gpu.index) or (named and (gpu.uuid or "").startswith(entry))
-            slices = [uuid for uuid in gpu.slices if whole or (named and uuid.startswith(entry))]
-            if whole or slices:
-                chosen.setdefault(gpu.index, []).extend(slices)
-                break
-        else:
-            break
-    for gpu in gpus:
-        gpu.visible, gpu.slices = gpu.index in chosen, chosen.get(gpu.index, [])
-
-
 def _failure(child: Child) -> str | None:
-    if child.ending == "finished":
-        return None
-    if child.ending == "timed-out":
+    ended = child.ended
+    if ended is None or ended.ending == "stopped":
+        return SURVEY_INTERRUPTED
+    if ended.ending == "timed-out":
         return f"NVML gave no answer within {child.job.deadline:g} s"
-    if child.ending == "crashed":
-        return f"the NVML query failed: {child.log.splitlines()[-1] if child.log else child.reason}"
-    return SURVEY_INTERRUPTED
+    if ended.ending == "crashed":
+        return f"the query of the driver failed: {ended.explanation}"
+    return None

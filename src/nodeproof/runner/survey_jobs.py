@@ -1,53 +1,84 @@
 """The jobs that read the hardware's state in child processes, since a driver can hang."""
 
-import time
+from dataclasses import dataclass
 
-import msgspec
-
-from nodeproof.checks.context import Emit
-from nodeproof.probes import infiniband, kmsg
-from nodeproof.probes.nvidia import gpu as gpu_probe
-from nodeproof.probes.nvidia.nvml import NvmlError, open_nvml
+from nodeproof.probes import backend, infiniband, kmsg
+from nodeproof.probes.recording import Recording
+from nodeproof.records.health import GpuHealth, InfinibandPort, TelemetryReading
+from nodeproof.records.inventory import DriverState, Gpu
+from nodeproof.records.messages import Emit, Message
 
 _SAMPLE_SECONDS = 0.05
+_DENSE_SECONDS = 60.0  # for which every reading is kept
+_THINNING = 1000  # after that, the gap between kept readings grows by a second in so many
 
 
-def survey_driver(_: bytes, emit: Emit) -> None:
-    try:
-        nvml = open_nvml()
-        count = nvml.ask("DeviceGetCount")
-    except NvmlError as error:
-        emit("driver", {"error": str(error), "code": error.code})
-        return
-    cuda = nvml.optional("SystemGetCudaDriverVersion")
-    version = nvml.optional("SystemGetDriverVersion")
-    emit("driver", {"count": count, "version": version, "cuda": cuda and f"{cuda // 1000}.{cuda % 1000 // 10}"})
-    emit("answers", nvml.recording.answers)
+class DriverRead(Message):
+    state: DriverState
 
 
-def survey_gpu(argument: bytes, emit: Emit) -> None:
-    index, nvml = int(argument), open_nvml()
-    emit("gpu", gpu_probe.describe_gpu(nvml, index))
-    emit("health", gpu_probe.read_settled_health(nvml, index))
-    gpu_probe.read_telemetry(nvml, index)  # so that a recording holds these queries too
-    emit("answers", nvml.recording.answers)
+class GpuDescribed(Message):
+    gpu: Gpu
 
 
-def survey_host(_: bytes, emit: Emit) -> None:
-    emit("kernel-log", kmsg.newest_stamp())
-    emit("ports", infiniband.read_ports())
+class HealthRead(Message):
+    health: GpuHealth
 
 
-def sample_telemetry(argument: bytes, emit: Emit) -> None:
+class AnswersRecorded(Message):
+    recording: Recording
+
+
+class KernelLogRead(Message):
+    newest_stamp: float | None
+
+
+class PortsRead(Message):
+    ports: list[InfinibandPort]
+
+
+SurveyMessage = DriverRead | GpuDescribed | HealthRead | AnswersRecorded | KernelLogRead | PortsRead
+
+
+def survey_driver(_: None, emit: Emit[SurveyMessage]) -> None:
+    state, recording = backend.read_driver()
+    emit(DriverRead(state))
+    emit(AnswersRecorded(recording))
+
+
+def survey_gpu(index: int, emit: Emit[SurveyMessage]) -> None:
+    driver = backend.open_backend()
+    emit(GpuDescribed(driver.describe_gpu(index)))
+    emit(HealthRead(backend.read_settled_health(driver, index)))
+    driver.read_telemetry(index)  # so that a recording holds these queries too
+    emit(AnswersRecorded(driver.recording))
+
+
+def survey_host(_: None, emit: Emit[SurveyMessage]) -> None:
+    emit(KernelLogRead(kmsg.newest_stamp()))
+    emit(PortsRead(infiniband.read_ports()))
+
+
+@dataclass(frozen=True)
+class TelemetryRequest:
+    gpu: int
+    origin: float  # the monotonic clock when the run began
+
+
+class TelemetrySampled(Message):
+    time: float  # seconds since the run began
+    reading: TelemetryReading
+
+
+def sample_telemetry(request: TelemetryRequest, emit: Emit[TelemetrySampled]) -> None:
     """Read one GPU until stopped. Readings thin out after the first minute, so that a day's soak stays small."""
-    index, origin = msgspec.json.decode(argument, type=tuple[int, float])
-    nvml = open_nvml()
-    due, events_seen = 0.0, 0
-    while True:
-        now = time.monotonic() - origin
-        reading = gpu_probe.read_telemetry(nvml, index)
-        events = int(reading["clock_events"] or 0)
+    driver = backend.open_backend()
+    due = 0.0
+    events_seen = 0
+    for moment, reading in backend.poll(lambda: driver.read_telemetry(request.gpu), _SAMPLE_SECONDS):
+        now = moment - request.origin
+        events = reading.clock_events or 0
         if now >= due or events & ~events_seen:  # a reason's first appearance is always kept
-            emit("reading", {"time": round(now, 3), **reading})
-            due, events_seen = now + max(0.0, (now - 60) / 1000), events_seen | events
-        time.sleep(max(0.005, now + _SAMPLE_SECONDS - (time.monotonic() - origin)))
+            emit(TelemetrySampled(round(now, 3), reading))
+            due = now + max(0.0, (now - _DENSE_SECONDS) / _THINNING)
+            events_seen |= events

@@ -1,62 +1,120 @@
-"""The jobs that run in child processes: a check, the survey of the GPUs, and the telemetry sampler."""
+"""The child process that runs a check."""
 
+import os
+import tempfile
+import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any
 
 import msgspec
 
-from nodeproof.checks.context import Context, Emit
-from nodeproof.checks.injection import PROCESS_FAULTS, break_process, injector_for
+from nodeproof.checks.context import Context
+from nodeproof.checks.failures import aborted_by
+from nodeproof.checks.injection import PROCESS_FAULTS, Injection, break_process, injector_for
+from nodeproof.checks.ranks import Rendezvous
 from nodeproof.errors import CannotTest, NotApplicable
-from nodeproof.runner.execute import Assignment
+from nodeproof.processes.sockets import listen_on
+from nodeproof.records.health import Snapshot
+from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.messages import Aborted, CheckMessage, Emit, Listening
 from nodeproof.suite.registry import all_checks
 
-all_checks()  # found once in the fork server, not again in every child
 
-# What CUDA's errors say when the hardware, not the program, is at fault.
-_HARDWARE_ERRORS = ("uncorrectable ecc", "uncorrectable nvlink")
+@dataclass(frozen=True, kw_only=True)
+class Circumstances:
+    """What a check is told beside its own task. The checks of one run share it."""
+
+    seed: int
+    inventory: Inventory = field(default_factory=Inventory)
+    before: Snapshot = field(default_factory=Snapshot)
+    simulated: bool = False
+    # The node's monotonic clock, which all its processes share, when the run began. None: when the check does.
+    origin: float | None = None
+    cpus: set[int] | None = None  # to bind the check to
+    rendezvous: Rendezvous | None = None  # at which the check's ranks meet those of other nodes
 
 
-def run_check(argument: bytes, emit: Emit) -> None:
-    run_assignment(msgspec.json.decode(argument, type=Assignment), emit)
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    check: str
+    settings: dict[str, Any]
+    gpus: list[Gpu]
+    injection: Injection | None
+    circumstances: Circumstances
 
 
-def run_assignment(assignment: Assignment, emit: Emit, *extra: object) -> None:
-    """`extra` goes to the check after its settings."""
+def run_check(assignment: Assignment, emit: Emit[CheckMessage]) -> None:
     check = all_checks()[assignment.check]
+    given = assignment.circumstances
     context = Context(
         check=check,
         emit=emit,
         gpus=assignment.gpus,
-        inventory=assignment.inventory,
-        before=assignment.before,
-        seed=assignment.seed,
-        origin=assignment.origin,
-        simulated=assignment.simulated,
-        saboteur=injector_for(assignment.injection, assignment.seed, on_gpu=bool(assignment.gpus)),
+        inventory=given.inventory,
+        before=given.before,
+        seed=given.seed,
+        origin=time.monotonic() if given.origin is None else given.origin,
+        simulated=given.simulated,
+        saboteur=injector_for(assignment.injection, given.seed, on_gpu=bool(assignment.gpus)),
     )
-    try:
+    with errors_reported(emit, needs_torch=check.needs_torch):
+        if given.cpus is not None:
+            os.sched_setaffinity(0, given.cpus)
         if assignment.injection is not None and assignment.injection in PROCESS_FAULTS:
             context.step(f"an injected {assignment.injection}")
-            break_process(assignment.injection, on_gpu=bool(assignment.gpus) and not assignment.simulated)
-        check.run(context, msgspec.convert(assignment.settings, check.settings), *extra)
-    except NotApplicable as reason:
-        emit("outcome", {"status": "not-applicable", "detail": str(reason)})
-    except CannotTest as reason:
-        emit("outcome", {"status": "error", "detail": str(reason), "cause": reason.cause})
+            break_process(assignment.injection, on_gpu=bool(assignment.gpus) and not given.simulated)
+        settings = msgspec.convert(assignment.settings, check.settings)
+        if given.rendezvous is None:
+            check.run(context, settings)
+        else:
+            with _hosted(given.rendezvous, emit) as rendezvous:
+                check.run(context, settings, rendezvous)
+
+
+@contextmanager
+def errors_reported(emit: Emit[Aborted], *, needs_torch: bool = True) -> Iterator[None]:
+    """Turn whatever ends the work early into a message that names its cause."""
+    try:
+        yield
+    except (NotApplicable, CannotTest) as reason:
+        emit(aborted_by(reason))
     except Exception as error:
         traceback.print_exc()
-        detail = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        cause = "cuda-hardware-error" if any(text in detail.lower() for text in _HARDWARE_ERRORS) else None
-        if isinstance(error, ImportError | OSError) and check.needs_torch and _torch_is_broken():
-            cause = "torch-unusable"
-        if isinstance(error, FileNotFoundError) and "No usable temporary directory" in detail:
-            detail = "no temporary folder can be written. Name one in TMPDIR"
-        emit("outcome", {"status": "error", "detail": detail, "cause": cause})
+        aborted = aborted_by(error)
+        if isinstance(error, ImportError | OSError) and needs_torch and _torch_is_broken():
+            aborted.cause = "torch-unusable"
+        if isinstance(error, FileNotFoundError) and not _has_temporary_folder():
+            aborted.detail = "no temporary folder can be written. Name one in TMPDIR"
+        emit(aborted)
+
+
+@contextmanager
+def _hosted(rendezvous: Rendezvous, emit: Emit[Listening]) -> Iterator[Rendezvous]:
+    """The first node listens before the others are told where."""
+    if rendezvous.node:
+        yield rendezvous
+        return
+    with listen_on(rendezvous.address, rendezvous.port) as listener:
+        port = listener.getsockname()[1]
+        emit(Listening(port))
+        yield replace(rendezvous, port=port, listener=listener.fileno())
 
 
 def _torch_is_broken() -> bool:
     try:
-        import torch  # noqa: F401
+        import_module("torch")
     except Exception:
         return True
     return False
+
+
+def _has_temporary_folder() -> bool:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        return False
+    return True

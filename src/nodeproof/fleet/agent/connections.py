@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodeproof import __version__
-from nodeproof.fleet.agent.install import ENVIRONMENT, install
-from nodeproof.fleet.agent.session import MISSING, NodeLost, Session
+from nodeproof.fleet.agent.install import ENVIRONMENT, SAY_SEARCH_FAILED, install
+from nodeproof.fleet.agent.session import NodeLost, Session
+from nodeproof.fleet.agent.together import raise_first
 from nodeproof.fleet.launchers.base import Launcher
 
+# Any Python can run it. It prints a PythonFound, on a line of its own whatever a login script left unfinished.
 _PROBE = (
-    "import sys, importlib.util as u; n = u.find_spec(sys.argv[1]) and __import__(sys.argv[1]); "
-    'v = getattr(n, "__version__", "none"); print("found", v, "in", sys.executable, file=sys.stderr); '
+    "import sys, json, importlib.util as u; n = u.find_spec(sys.argv[1]) and __import__(sys.argv[1]); "
+    'v = getattr(n, "__version__", "none"); print(); '
+    'print(json.dumps(dict(type="PythonFound", path=sys.executable, version=v))); '
     "sys.exit(0 if v == sys.argv[2] else 1)"
 )
 # Arguments: the probe, the version, the timeout, and the interpreters to try. A relative one is under the home folder,
@@ -24,7 +27,7 @@ _FIND_AGENT = (
     '-) p=$(command -v nodeproof) && p=$(dirname "$(readlink -f "$p")")/python || continue;; '
     '/*) ;; */*) p=$HOME/${p#"~/"};; esac; '
     'if command -v "$p" >/dev/null && PYTHONSAFEPATH=1 "$p" -c "$probe" nodeproof "$version"; '
-    f'then exec "$p" -P -m nodeproof.fleet.agent.server "$timeout"; fi; done; echo {MISSING}'
+    f'then exec "$p" -P -m nodeproof.fleet.agent.server "$timeout"; fi; done; {SAY_SEARCH_FAILED}'
 )
 
 
@@ -42,14 +45,17 @@ class Connections:
     """A fleet within the fan-out keeps its agents between tasks. A larger one opens them for each task."""
 
     def __init__(self, launcher: Launcher, reach: Reach | None = None) -> None:
-        self.launcher, self._reach = launcher, reach or Reach()
+        self.launcher = launcher
+        self._reach = reach or Reach()
         self.lost: dict[str, NodeLost] = {}
         self.fanout = max(self._reach.fanout or launcher.fanout, 2)  # a link has two ends
-        self._slots, self._queueing = asyncio.Semaphore(self.fanout), asyncio.Lock()
+        self._slots = asyncio.Semaphore(self.fanout)
+        self._queueing = asyncio.Lock()
         self._sessions: dict[str, Session] = {}
         self._installed: set[str] = set()
         with contextlib.suppress(ValueError, OSError):  # each node takes three pipes
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+            _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,9 +71,7 @@ class Connections:
                 for _ in nodes[: self.fanout]:
                     await stack.enter_async_context(self._slots)
             try:
-                for outcome in await asyncio.gather(*map(self._open, nodes), return_exceptions=True):
-                    if isinstance(outcome, BaseException):
-                        raise outcome
+                raise_first(await asyncio.gather(*map(self._open, nodes), return_exceptions=True))
                 yield [self._sessions[node] for node in nodes]
             except NodeLost as loss:
                 self.lost.setdefault(loss.node, loss)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import shlex
 import tomllib
 import zipfile
 from collections.abc import Sequence
@@ -12,18 +13,23 @@ from pathlib import Path
 from typing import Any
 
 import nodeproof
-from nodeproof.fleet.agent.session import MISSING, NodeLost, last_words
-from nodeproof.fleet.launchers.base import Launcher
+from nodeproof.fleet.agent.protocol import InstallFinished, InstallStarted, SearchFailed, decode_among_noise
+from nodeproof.fleet.agent.session import NodeLost
+from nodeproof.fleet.launchers.base import Launcher, Process
+from nodeproof.records.messages import encode
+from nodeproof.support.programs import error_tail
 
 ENVIRONMENT = f".local/share/nodeproof/{nodeproof.__version__}"  # under the user's home
 _PACKAGE = Path(nodeproof.__file__).parent
 _INSTALL_SECONDS = 3600.0  # torch is several GB
+SAY_SEARCH_FAILED = f"echo; echo {shlex.quote(encode(SearchFailed()).decode().strip())}"
 # Arguments: the interpreters to try, "--", and what to give the first that is new enough.
 _FIND_PYTHON = (
     'found=; until [ "$1" = -- ]; do p=$1; shift; case $p in /*) ;; */*) p=$HOME/${p#"~/"};; esac; '
     '[ -z "$found" ] && "$p" -c "import tomllib" 2>/dev/null && found=$p; done; shift; '
-    f'[ -n "$found" ] && exec "$found" "$@"; echo {MISSING}'
+    f'[ -n "$found" ] && exec "$found" "$@"; {SAY_SEARCH_FAILED}'
 )
+_Report = SearchFailed | InstallStarted | InstallFinished
 _NEWER = [f"python3.{minor}" for minor in range(14, 10, -1)]
 
 
@@ -31,24 +37,33 @@ async def install(launcher: Launcher, node: str, pythons: Sequence[str], timeout
     """Does nothing if this copy is there already. pip on the node fetches whichever dependencies it lacks."""
     run_installer = ["-P", "-c", "import sys, base64; exec(base64.b64decode(sys.stdin.readline()))"]
     command = ["sh", "-c", _FIND_PYTHON, "sh", *pythons, *_NEWER, "--", *run_installer, ENVIRONMENT, *_requirements()]
-    process, said = await launcher.start(node, command), set[str]()
+    process = await launcher.start(node, command)
+    reports: list[_Report] = []
+    silence = "no reason given"
     try:
         process.write(_payload())
-        async with asyncio.timeout(timeout) as limit:
-            while "nodeproof-installed" not in said and (line := await process.read_line()):
-                said.add(word := line.decode(errors="replace").strip())
-                if word == "nodeproof-installing":
-                    limit.reschedule(asyncio.get_running_loop().time() + _INSTALL_SECONDS)
+        await _follow(process, reports, timeout)
     except TimeoutError:
-        said.add("timed out")
+        silence = "it timed out"
     finally:
-        reason = last_words(await process.close(2)) or ("it timed out" if "timed out" in said else "no reason given")
-    if MISSING in said:
+        reason = error_tail(await process.close(2)) or silence
+    if SearchFailed() in reports:
         raise NodeLost(node, "node-not-installed", "has no Python 3.11 or later to install nodeproof with")
-    if "nodeproof-installing" not in said:
+    if InstallStarted() not in reports:
         raise NodeLost(node, "node-unreachable", f"could not be reached: {reason}")
-    if "nodeproof-installed" not in said:
+    if InstallFinished() not in reports:
         raise NodeLost(node, "node-not-installed", f"could not install nodeproof: {reason}")
+
+
+async def _follow(process: Process, reports: list[_Report], timeout: float) -> None:
+    """`timeout` holds until the installer has started."""
+    async with asyncio.timeout(timeout) as limit:
+        while InstallFinished() not in reports and (line := await process.read_line()):
+            report = decode_among_noise(line, _Report)
+            if report is not None:
+                reports.append(report)
+            if isinstance(report, InstallStarted):
+                limit.reschedule(asyncio.get_running_loop().time() + _INSTALL_SECONDS)
 
 
 @cache

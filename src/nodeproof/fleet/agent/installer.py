@@ -21,7 +21,8 @@ PIP = ("-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--q
 
 def install(folder: Path, archive: bytes, requirements: list[str]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    stamp, digest = folder / "installed", hashlib.sha256(archive + sys.executable.encode()).hexdigest()
+    stamp = folder / "installed"
+    digest = hashlib.sha256(archive + sys.executable.encode()).hexdigest()
     with folder.with_name(f"{folder.name}.lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # nodes often share a home folder
         if stamp.exists() and stamp.read_text() == digest:
@@ -56,13 +57,15 @@ def install_suitable_torch(python: Path, archive: bytes) -> None:
 
 
 def run(*command: Path | str, folder: str | None = None) -> str:
-    ended = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    ended = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+    )
     if ended.returncode:
         sys.exit(ended.stderr or ended.stdout)
     return ended.stdout
 
 
 if __name__ == "__main__":
-    print("\nnodeproof-installing", flush=True)
+    print('\n{"type": "InstallStarted"}', flush=True)  # the messages of protocol.py
     install(Path.home() / sys.argv[1], base64.b64decode(sys.stdin.readline()), sys.argv[2:])
-    print("nodeproof-installed", flush=True)
+    print('{"type": "InstallFinished"}', flush=True)

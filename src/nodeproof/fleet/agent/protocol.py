@@ -1,38 +1,102 @@
-"""What the coordinator and an agent say to each other: one message on each line, as a word and its content.
+"""What the coordinator and an agent say to each other, in the framing of `records/messages.py`.
 
-The agent says `hello`, and then `alive` at intervals, which the coordinator echoes. It takes one request at a time,
-sends what that produces, and ends with `done`. `stop` cuts a request short. The end of its input ends the agent.
+The agent says Hello, and then Alive at intervals, which the coordinator echoes. It takes one request at a time, sends
+what that produces, and ends with Done. Stop cuts a request short. The end of its input ends the agent.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from nodeproof.records.inventory import Gpu
+from nodeproof.records.messages import Message, StepStarted, decode, encode
 from nodeproof.runner.options import Options
 
-HELLO = "nodeproof-agent"
-PIECE = 1 << 15  # a run travels in pieces, so that the coordinator never holds many whole ones
+RUN_PIECE = 24 << 10  # a run travels in pieces, so that the coordinator never holds many whole ones
+_FRAGMENT = 256 << 10  # a launcher takes lines of up to 1 MiB
 
 
-@dataclass(kw_only=True)
-class CheckRequest:
+class PythonFound(Message):
+    """From the search for an interpreter, before any agent runs."""
+
+    path: str
+    version: str  # of its nodeproof, or "none"
+
+
+class SearchFailed(Message):
+    """No interpreter on the node will do."""
+
+
+class InstallStarted(Message):
+    pass
+
+
+class InstallFinished(Message):
+    pass
+
+
+class Hello(Message):
+    pass
+
+
+class Alive(Message):
+    pass
+
+
+class Stop(Message):
+    pass
+
+
+class Done(Message):
+    error: str = ""  # why the agent could not carry out the request
+
+
+class Fragment(Message):
+    """A part of a message that is too long for one line."""
+
+    data: bytes
+    last: bool
+
+
+class CheckRequest(Message):
     node: str
     options: Options
 
 
-@dataclass(kw_only=True)
-class JobRequest:
-    function: str  # "module:name" of a function(argument: bytes, emit), run in a fresh process
+class RunPlanned(Message):
+    run: msgspec.Raw  # the coordinator only stores it
+
+
+class ResultReady(Message):
+    result: msgspec.Raw
+
+
+class EvidenceSaved(Message):
+    name: str
+    content: bytes
+
+
+class RunPiece(Message):
+    data: bytes
+
+
+RunRecord = RunPlanned | ResultReady | EvidenceSaved | RunPiece
+CheckReply = StepStarted | RunRecord
+
+
+class JobRequest(Message, kw_only=True):
+    """A `Job` for the agent's pool. The answers are the job's own messages, and then JobEnded."""
+
+    function: str  # "module:name"
     argument: Any = None
-    deadline: float
+    deadline: float | None
     needs_torch: bool = False
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-@dataclass(kw_only=True)
-class EndpointRequest:
+class EndpointRequest(Message):
     interface: str | None = None  # a name, or a network such as 10.1.0.0/16
     hint: str | None = None  # an address that the launcher knows
 
@@ -46,22 +110,31 @@ class Endpoint:
     machine: str  # equal for nodes that share a loopback interface
     gpus: list[Gpu] = field(default_factory=list)
     simulated: bool = False
-    obstacle: str = ""  # why it cannot run collectives now
+    skip_reason: str = ""  # why it cannot run collectives now
     rdma_ports: list[str] = field(default_factory=list)  # the active ones, as adapter/port
     perftest: bool = False
 
 
-@dataclass(kw_only=True)
-class Done:
-    error: str = ""
-    timed_out: bool = False
+class EndpointFound(Message):
+    endpoint: Endpoint
 
 
-def message(kind: str, content: object = None) -> bytes:
-    """Bytes go as they are, and must hold no line end."""
-    return b"%b %b\n" % (kind.encode(), content if isinstance(content, bytes) else msgspec.json.encode(content))
+AgentRequest = CheckRequest | JobRequest | EndpointRequest
 
 
-def split(line: bytes) -> tuple[str, bytes]:
-    kind, _, content = line.rstrip(b"\r\n").partition(b" ")
-    return kind.decode(errors="replace"), content
+def lines_of(message: Message) -> Iterator[bytes]:
+    line = encode(message)
+    if len(line) <= _FRAGMENT:
+        yield line
+        return
+    for start in range(0, len(line), _FRAGMENT):
+        end = start + _FRAGMENT
+        yield encode(Fragment(line[start:end], last=end >= len(line)))
+
+
+def decode_among_noise(line: bytes, expected: Any) -> Any:
+    """None for any other line. Until the agent runs, login scripts share its output."""
+    try:
+        return decode(line, expected)
+    except msgspec.DecodeError:
+        return None

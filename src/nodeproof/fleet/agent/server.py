@@ -12,20 +12,38 @@ import threading
 import time
 import traceback
 from pathlib import Path
+from typing import assert_never
 
 import msgspec
 
-from nodeproof import __version__
 from nodeproof.errors import InputError
-from nodeproof.fleet.agent import protocol
 from nodeproof.fleet.agent.endpoint import describe_endpoint
-from nodeproof.fleet.agent.protocol import CheckRequest, Done, EndpointRequest, JobRequest
-from nodeproof.processes.pool import Job, Pool
+from nodeproof.fleet.agent.protocol import (
+    RUN_PIECE,
+    AgentRequest,
+    Alive,
+    CheckRequest,
+    Done,
+    EndpointFound,
+    EndpointRequest,
+    EvidenceSaved,
+    Hello,
+    JobRequest,
+    ResultReady,
+    RunPiece,
+    RunPlanned,
+    Stop,
+    lines_of,
+)
+from nodeproof.processes.jobs import Job, find_function
+from nodeproof.processes.pool import Pool
+from nodeproof.records.messages import Message, StepStarted, decode
 from nodeproof.records.results import Result
+from nodeproof.records.run import Run
+from nodeproof.runner.execute import open_pool
 from nodeproof.runner.supervisor import Observer, run_node
 from nodeproof.support.files import temporary_folder
 
-_Request = tuple[str, bytes, threading.Event]
 _BEATS = 6  # within the timeout; more would burden a coordinator of thousands
 _LEAST_LEASE = 120.0  # for which the work goes on without a word from the coordinator
 _GRACE = 20.0  # for the work to end once it is told to
@@ -33,36 +51,36 @@ _GRACE = 20.0  # for the work to end once it is told to
 
 class Agent:
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._heard = timeout, time.monotonic()
+        self._timeout = timeout
+        self._heard = time.monotonic()
         self._output = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever a library prints stays out of the records
         self._sending = threading.Lock()
-        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._cancel, self._leaving = threading.Event(), False
+        self._requests: queue.SimpleQueue[tuple[AgentRequest, threading.Event] | None] = queue.SimpleQueue()
+        self._cancel = threading.Event()  # of the latest request
+        self._leaving = False
 
     def serve(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: self._leave())
-        # A login script may have left a line unfinished.
-        self.send(f"\n{protocol.HELLO}", __version__)
+        self._write(b"\n")  # a login script may have left a line unfinished
+        self.send(Hello())
         for task in (self._listen, self._beat, self._watch):
             threading.Thread(target=task, daemon=True).start()
-        with Pool() as pool:
+        with open_pool() as pool:
             while (request := self._requests.get()) is not None and not self._leaving:
-                try:
-                    done = self._carry_out(pool, *request)
-                except InputError as error:
-                    done = Done(error=str(error))
-                except Exception as error:
-                    traceback.print_exc()
-                    done = Done(error=f"{type(error).__name__}: {error}")
+                done = self._attempt(pool, *request)
                 if not self._leaving:  # work that a signal cut short is not done
-                    self.send("done", done)
+                    self.send(done)
 
-    def send(self, kind: str, content: object = None) -> None:
+    def send(self, message: Message) -> None:
+        for line in lines_of(message):
+            self._write(line)
+
+    def _write(self, line: bytes) -> None:
         try:
             with self._sending:
-                self._output.write(protocol.message(kind, content))
+                self._output.write(line)
                 self._output.flush()
         except OSError:
             self._leave()
@@ -74,19 +92,25 @@ class Agent:
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError):
-            for kind, content in map(protocol.split, sys.stdin.buffer):
+            for line in sys.stdin.buffer:
                 self._heard = time.monotonic()
-                if kind == "stop":
-                    self._cancel.set()
-                elif kind != "alive":
-                    self._cancel = threading.Event()
-                    self._requests.put((kind, content, self._cancel))
+                try:
+                    self._take(decode(line, AgentRequest | Stop | Alive))
+                except msgspec.DecodeError as error:
+                    self.send(Done(f"the request was not understood ({error})"))
         self._leave()
+
+    def _take(self, message: AgentRequest | Stop | Alive) -> None:
+        if isinstance(message, Stop):
+            self._cancel.set()
+        elif not isinstance(message, Alive):
+            self._cancel = threading.Event()
+            self._requests.put((message, self._cancel))
 
     def _beat(self) -> None:
         while True:
             time.sleep(self._timeout / _BEATS)
-            self.send("alive")
+            self.send(Alive())
 
     def _watch(self) -> None:
         """A cut cable closes no connection, and a soak must not outlast the user who could stop it."""
@@ -96,44 +120,61 @@ class Agent:
         time.sleep(_GRACE)
         os._exit(1)  # the fork servers notice, and end their children
 
-    def _carry_out(self, pool: Pool, kind: str, content: bytes, cancel: threading.Event) -> Done:
-        if kind == "job":
-            return self._job(pool, msgspec.json.decode(content, type=JobRequest), cancel)
-        if kind == "check":
-            self._check(msgspec.json.decode(content, type=CheckRequest), cancel)
-        elif kind == "endpoint":
-            self.send("endpoint", describe_endpoint(pool, msgspec.json.decode(content, type=EndpointRequest)))
-        else:
-            raise InputError(f"unknown request {kind!r}")
+    def _attempt(self, pool: Pool, request: AgentRequest, cancel: threading.Event) -> Done:
+        try:
+            self._carry_out(pool, request, cancel)
+        except InputError as error:
+            return Done(str(error))
+        except Exception as error:
+            traceback.print_exc()
+            return Done(f"{type(error).__name__}: {error}")
         return Done()
 
-    def _check(self, request: CheckRequest, cancel: threading.Event) -> None:
-        def finished(result: Result) -> None:
-            for path in (Path(finding.evidence) for finding in result.observed if finding.evidence):
-                self.send("evidence", (path.name, msgspec.Raw(path.read_bytes().strip())))
-            self.send("result", result)
+    def _carry_out(self, pool: Pool, request: AgentRequest, cancel: threading.Event) -> None:
+        match request:
+            case CheckRequest():
+                self._check(request, cancel)
+            case JobRequest():
+                self.send(pool.run(_job_of(request), self.send, cancel.is_set))
+            case EndpointRequest():
+                self.send(EndpointFound(describe_endpoint(pool, request)))
+            case _:
+                assert_never(request)
 
-        observer = Observer(
-            planned=lambda run: self.send("planned", run),
-            progress=lambda result, step: self.send("step", result.name),
-            finished=finished,
-        )
+    def _check(self, request: CheckRequest, cancel: threading.Event) -> None:
+        plan_sent = False
+
+        def planned(run: Run) -> None:
+            nonlocal plan_sent
+            plan_sent = True
+            self.send(RunPlanned(msgspec.Raw(msgspec.json.encode(run))))
+
+        def finished(result: Result) -> None:
+            if plan_sent:  # the plan itself holds those that it ruled out
+                self._send_result(result)
+
+        observer = Observer(planned, lambda result, step: self.send(StepStarted(result.name)), finished)
         with temporary_folder() as folder:  # for evidence, without which the node still gets its verdict
             run = run_node(request.options, folder, observer=observer, cancel=cancel, node=request.node)
         encoded = msgspec.json.encode(run)
-        for start in range(0, len(encoded), protocol.PIECE):
-            self.send("piece", encoded[start : start + protocol.PIECE])
+        for start in range(0, len(encoded), RUN_PIECE):
+            self.send(RunPiece(encoded[start : start + RUN_PIECE]))
 
-    def _job(self, pool: Pool, request: JobRequest, cancel: threading.Event) -> Done:
-        child = pool.start(Job(**vars(request), on_message=self.send, own_scratch=True))
-        pool.wait([child], cancel.is_set)
-        pool.stop(child)
-        pool.wait([child])
-        if child.ending == "timed-out":
-            return Done(error=f"it did not finish within {request.deadline:g} s", timed_out=True)
-        if child.ending == "crashed":
-            return Done(error=child.log.splitlines()[-1] if child.log else f"its process {child.reason}")
-        return Done()
+    def _send_result(self, result: Result) -> None:
+        for path in (Path(finding.evidence) for finding in result.observed if finding.evidence):
+            self.send(EvidenceSaved(path.name, path.read_bytes()))
+        self.send(ResultReady(msgspec.Raw(msgspec.json.encode(result))))
+
+
+def _job_of(request: JobRequest) -> Job[object, Message]:
+    return Job(
+        function=find_function(request.function),
+        argument=request.argument,
+        deadline=request.deadline,
+        needs_torch=request.needs_torch,
+        environment=request.environment,
+        own_scratch=True,
+    )
 
 
 if __name__ == "__main__":

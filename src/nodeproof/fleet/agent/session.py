@@ -1,88 +1,143 @@
 """The coordinator's side of one agent."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Sequence
-from typing import Literal
+import math
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from nodeproof import __version__
-from nodeproof.fleet.agent import protocol
-from nodeproof.fleet.agent.protocol import Done, JobRequest
+from nodeproof.fleet.agent import untyped
+from nodeproof.fleet.agent.protocol import (
+    AgentRequest,
+    Alive,
+    Done,
+    Fragment,
+    Hello,
+    JobRequest,
+    PythonFound,
+    SearchFailed,
+    Stop,
+    decode_among_noise,
+)
 from nodeproof.fleet.launchers.base import Process
+from nodeproof.processes.jobs import Job, function_name, reply_type
+from nodeproof.records.fleet_run import LossCode
+from nodeproof.records.messages import Emit, JobEnded, Reply, decode, encode
+from nodeproof.support.programs import error_tail
 
-Loss = Literal["node-unreachable", "node-not-installed", "node-hung", "node-lost", "node-error"]
-OnMessage = Callable[[str, bytes], None]
-
-MISSING = "nodeproof-missing"  # what the command that looks for the agent says if it finds none
 IMPORT_SECONDS = 240.0  # beyond a deadline, for the survey and for torch to load from a cold file system
 _LEAVE_SECONDS = 8.0
+_CONTROL = Alive | Done | Fragment
 
 
 class NodeLost(Exception):
     """The node can do no more in this run. The message continues a sentence that begins with its name."""
 
-    def __init__(self, node: str, code: Loss, message: str) -> None:
+    def __init__(self, node: str, code: LossCode, message: str) -> None:
         super().__init__(message)
-        self.node, self.code = node, code
+        self.node = node
+        self.code = code
 
 
 class Session:
     def __init__(self, node: str, process: Process, timeout: float) -> None:
         """`timeout` is how long the node may be silent. Call `greet` next, and `close` in the end."""
-        self.node, self._process, self._timeout = node, process, timeout
+        self.node = node
         self.lost: NodeLost | None = None
-        self._on_message: OnMessage = lambda kind, content: None
-        self._done: asyncio.Future[Done] | None = None
+        self._process = process
+        self._timeout = timeout
         self._reading: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[str] | None = None
-        self._progress_due = self._patience = 0.0
+        self._fragments: list[bytes] = []
+        # Of the latest request.
+        self._expected: Any = _CONTROL
+        self._on_reply: Emit[Any] = lambda reply: None
+        self._done: asyncio.Future[Done] | None = None
+        self._progress_timeout = 0.0
+        self._progress_due = 0.0
 
     async def greet(self) -> None:
-        missing = False
+        search: list[PythonFound | SearchFailed] = []
         try:
             async with asyncio.timeout(self._timeout):
                 while line := await self._process.read_line():
-                    if line.startswith(protocol.HELLO.encode()):
+                    message = decode_among_noise(line, Hello | PythonFound | SearchFailed)
+                    if isinstance(message, Hello):
                         self._reading = asyncio.create_task(self._read())
                         return
-                    missing |= line.rstrip().endswith(MISSING.encode())
+                    if message is not None:
+                        search.append(message)
         except TimeoutError:
-            said = last_words(await self.close(0))
-            message = f"did not answer within {self._timeout:g} s" + (f": {said}" if said else "")
-            raise NodeLost(self.node, "node-unreachable", message) from None
-        errors = await self.close(2)
-        if missing:
-            found = "; ".join(dict.fromkeys(line for line in errors.splitlines() if line.startswith("found ")))
-            message = f"has no nodeproof {__version__}: {found or 'found no Python'}"
-            raise NodeLost(self.node, "node-not-installed", message)
-        if "Traceback" in errors:
-            raise NodeLost(self.node, "node-not-installed", f"cannot start nodeproof: {errors.splitlines()[-1]}")
-        raise NodeLost(
-            self.node, "node-unreachable", f"could not be reached: {last_words(errors) or 'no reason given'}"
+            reason = _with_error_tail(f"did not answer within {self._timeout:g} s", await self.close(0))
+            raise NodeLost(self.node, "node-unreachable", reason) from None
+        raise self._never_started(search, await self.close(2))
+
+    def _never_started(self, search: list[PythonFound | SearchFailed], errors: str) -> NodeLost:
+        pythons = [message for message in search if isinstance(message, PythonFound)]
+        if SearchFailed() in search:
+            found = "; ".join(dict.fromkeys(f"found {python.version} in {python.path}" for python in pythons))
+            return NodeLost(
+                self.node, "node-not-installed", f"has no nodeproof {__version__}: {found or 'found no Python'}"
+            )
+        if any(python.version == __version__ for python in pythons):
+            last_line = errors.rpartition("\n")[2] or "no reason given"
+            return NodeLost(self.node, "node-not-installed", f"cannot start nodeproof: {last_line}")
+        return NodeLost(
+            self.node, "node-unreachable", f"could not be reached: {error_tail(errors) or 'no reason given'}"
         )
 
-    async def ask(self, kind: str, content: object, on_message: OnMessage, patience: float) -> Done:
-        """Send a request and wait for its end. An agent that lives but sends nothing for `patience` seconds is hung."""
+    async def ask(self, request: AgentRequest, replies: Any, on_reply: Emit[Any], progress_timeout: float) -> Done:
+        """Send a request and wait for its end. `replies` are the types of message that may answer it.
+
+        An agent that lives, but sends nothing for `progress_timeout` seconds, is hung.
+        """
         if self.lost:
             raise self.lost
         loop = asyncio.get_running_loop()
-        self._on_message, self._done = on_message, loop.create_future()
-        self._patience, self._progress_due = patience, loop.time() + patience
-        self._process.write(protocol.message(kind, content))
+        self._expected = _CONTROL | replies
+        self._on_reply = on_reply
+        self._done = loop.create_future()
+        self._progress_timeout = progress_timeout
+        self._progress_due = loop.time() + progress_timeout
+        self._process.write(encode(request))
         return await self._done
 
-    async def job(self, request: JobRequest, on_message: OnMessage) -> Done:
-        """Run a function in a fresh process on the node. `on_message` gets what it emits, as JSON."""
-        return await self.ask("job", request, on_message, request.deadline + IMPORT_SECONDS)
+    async def run(self, job: Job[Any, Reply], on_message: Emit[Reply]) -> JobEnded:
+        """Run a job in a fresh process on the node."""
+        request = JobRequest(
+            function=function_name(job.function),
+            argument=job.argument,
+            deadline=job.deadline,
+            needs_torch=job.needs_torch,
+            environment=job.environment,
+        )
+        endings: list[JobEnded] = []
+
+        def receive(message: Reply | JobEnded) -> None:
+            if isinstance(message, JobEnded):
+                endings.append(message)
+            else:
+                on_message(message)
+
+        progress_timeout = (job.deadline or math.inf) + IMPORT_SECONDS
+        done = await self.ask(request, reply_type(job.function) | JobEnded, receive, progress_timeout)
+        return endings[0] if endings else JobEnded("crashed", began=False, reason=f"could not start: {done.error}")
+
+    async def job(self, request: JobRequest, on_message: Callable[[str, bytes], None]) -> Done:
+        """For `sb deploy`, until its job is typed."""
+        job = Job(function=untyped.call, argument=request, deadline=request.deadline)
+        ended = await self.run(job, lambda message: on_message(message.kind, msgspec.json.encode(message.content)))
+        return Done(ended.explanation if ended.ends_group else "")
 
     def stop(self) -> None:
         """Cut the present request short."""
-        self._process.write(protocol.message("stop"))
+        self._process.write(encode(Stop()))
 
-    async def close(self, patience: float = _LEAVE_SECONDS) -> str:
-        self._closing = self._closing or asyncio.create_task(self._process.close(patience))
+    async def close(self, timeout: float = _LEAVE_SECONDS) -> str:
+        """Returns the end of the agent's error output."""
+        self._closing = self._closing or asyncio.create_task(self._process.close(timeout))
         errors = await asyncio.shield(self._closing)
         if self._reading and self._reading is not asyncio.current_task():
             self._reading.cancel()
@@ -92,7 +147,10 @@ class Session:
         """Messages are handled as they are read, never queued, so that memory does not grow with the fleet."""
         failure: Exception
         try:
-            failure = self.lost = await self._read_until_lost()
+            while True:
+                self._handle(await self._read_line())
+        except NodeLost as loss:
+            failure = self.lost = loss
         except msgspec.DecodeError as error:
             failure = self.lost = NodeLost(self.node, "node-error", f"sent a damaged record: {error}")
         except Exception as error:  # the handler's own, such as a full disk, belongs to whoever asked
@@ -100,79 +158,46 @@ class Session:
         if self._done and not self._done.done():
             self._done.set_exception(failure)
 
-    async def _read_until_lost(self) -> NodeLost:
-        loop = asyncio.get_running_loop()
-        while True:
-            try:
-                async with asyncio.timeout(self._timeout):
-                    line = await self._process.read_line()
-            except TimeoutError:
-                return NodeLost(self.node, "node-hung", f"fell silent for {self._timeout:g} s")
-            if not line.endswith(b"\n"):
-                said = last_words(await self.close(2))
-                return NodeLost(self.node, "node-lost", "was lost in mid-run" + (f": {said}" if said else ""))
-            kind, content = protocol.split(line)
-            waiting = self._done if self._done and not self._done.done() else None
-            if kind == "alive":
-                if not self._closing:
-                    self._process.write(line)
-                if waiting and loop.time() > self._progress_due:
-                    return NodeLost(self.node, "node-hung", f"answers, but made no progress for {self._patience:g} s")
-            elif waiting and kind == "done":
-                waiting.set_result(msgspec.json.decode(content, type=Done))
-            elif waiting:
-                self._progress_due = loop.time() + self._patience
-                self._on_message(kind, content)
-
-
-def last_words(errors: str) -> str:
-    """The end of a command's error output, on one line."""
-    lines = [line.strip().rstrip(".") for line in errors.splitlines() if line.strip() and not line.startswith("found ")]
-    return "; ".join(lines[-2:])[-400:]
-
-
-async def run_together(
-    sessions: Sequence[Session],
-    request: Callable[[int, int], JobRequest],
-    on_message: Callable[[str, str, bytes], None],
-) -> None:
-    """Run one job on each node: the first, and the rest once that has emitted "listening" with its port.
-
-    `request` takes a position and the port, and `on_message` a node, a kind and its content. A job that hangs counts
-    as having emitted "failed", and one that crashes as "unable". Trouble on one node stops the jobs on all.
-    """
-    port: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
-    troubled = False
-
-    def stop_all() -> None:
-        nonlocal troubled
-        troubled = True
-        if not port.done():
-            port.set_result(None)
-        for session in sessions:
-            session.stop()
-
-    async def take_part(position: int, session: Session) -> None:
-        def receive(kind: str, content: bytes) -> None:
-            if kind == "listening" and not port.done():
-                port.set_result(int(content))
-            on_message(session.node, kind, content)
-            if kind in ("failed", "corrupted", "unable"):
-                stop_all()
-
-        if (number := await port if position else 0) is None or troubled:
-            return
+    async def _read_line(self) -> bytes:
         try:
-            done = await session.job(request(position, number), receive)
-        except Exception:
-            stop_all()
-            raise
-        if done.error:
-            receive("failed" if done.timed_out else "unable", msgspec.json.encode(done.error))
-        with contextlib.suppress(asyncio.InvalidStateError):
-            port.set_result(None)
+            async with asyncio.timeout(self._timeout):
+                line = await self._process.read_line()
+        except TimeoutError:
+            raise NodeLost(self.node, "node-hung", f"fell silent for {self._timeout:g} s") from None
+        if not line.endswith(b"\n"):
+            raise NodeLost(self.node, "node-lost", _with_error_tail("was lost in mid-run", await self.close(2)))
+        return line
 
-    parts = [take_part(position, session) for position, session in enumerate(sessions)]
-    for outcome in await asyncio.gather(*parts, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
+    def _handle(self, line: bytes) -> None:
+        message = decode(line, self._expected)
+        if isinstance(message, Alive):
+            self._answer_heartbeat()
+        elif self._done is None or self._done.done():
+            return  # whoever asked has been cancelled
+        elif isinstance(message, Done):
+            self._done.set_result(message)
+        else:
+            self._progress_due = asyncio.get_running_loop().time() + self._progress_timeout
+            if isinstance(message, Fragment):
+                self._join(message)
+            else:
+                self._on_reply(message)
+
+    def _join(self, fragment: Fragment) -> None:
+        self._fragments.append(fragment.data)
+        if fragment.last:
+            line = b"".join(self._fragments)
+            self._fragments.clear()
+            self._handle(line)
+
+    def _answer_heartbeat(self) -> None:
+        if not self._closing:
+            self._process.write(encode(Alive()))
+        waiting = self._done is not None and not self._done.done()
+        if waiting and asyncio.get_running_loop().time() > self._progress_due:
+            raise NodeLost(self.node, "node-hung", f"answers, but made no progress for {self._progress_timeout:g} s")
+
+
+def _with_error_tail(message: str, errors: str) -> str:
+    tail = error_tail(errors)
+    return f"{message}: {tail}" if tail else message

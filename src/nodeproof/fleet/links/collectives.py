@@ -1,93 +1,108 @@
-"""net.collectives across nodes: the job on each node, and the call that starts it on all of them."""
+"""net.collectives across nodes, and what it says about the link between them."""
 
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import msgspec
 
-from nodeproof.checks.context import Context, Emit
-from nodeproof.checks.ranks import RANK_FAILED, Rendezvous
-from nodeproof.errors import CannotTest
-from nodeproof.fleet.agent.protocol import Endpoint, JobRequest
-from nodeproof.fleet.agent.session import Session, run_together
-from nodeproof.fleet.links.tcp import listen_on
-from nodeproof.records.results import Measurement, Observation
-from nodeproof.suite.net.collectives import CHECK, run
+from nodeproof.checks.failures import HARDWARE_ERROR, RANK_FAILED
+from nodeproof.checks.ranks import Rendezvous
+from nodeproof.fleet.agent.protocol import Endpoint
+from nodeproof.fleet.agent.session import Session
+from nodeproof.fleet.agent.together import run_together
+from nodeproof.processes.jobs import Job
+from nodeproof.records.links import LinkMetric, LinkResult
+from nodeproof.records.messages import CheckMessage, JobEnded
+from nodeproof.records.results import UNFINISHED, Result
+from nodeproof.runner.execute import Execution
+from nodeproof.runner.task import INTERRUPTED, Task
+from nodeproof.runner.worker import Assignment, Circumstances
+from nodeproof.suite.net.collectives import CHECK
+from nodeproof.support.files import MIB
 from nodeproof.workloads.collectives.settings import CollectiveSettings
 
 _START_SECONDS = 90.0
+_GPU_BYTES = 256 * MIB
 
 
-@dataclass(kw_only=True)
-class _Share:
-    settings: CollectiveSettings
-    rendezvous: Rendezvous
+@dataclass(frozen=True)
+class LinkEnd:
+    session: Session
     endpoint: Endpoint
-    seed: int
+
+    @property
+    def node(self) -> str:
+        return self.session.node
 
 
-@dataclass(kw_only=True)
-class GroupResult:
-    measurements: list[Measurement] = field(default_factory=list)
-    facts: dict[str, object] = field(default_factory=dict)  # the backend, and the number of ranks
-    corrupted: str = ""  # the first wrong result
-    failed: str = ""  # why the group did not finish
-    unable: str = ""  # why a node could not take part, through no fault of the network
+async def measure_all_reduce(ends: Sequence[LinkEnd], seconds: float) -> LinkResult:
+    """On as many GPUs as every node has, or on the CPUs."""
+    gpus_each = min(len(end.endpoint.gpus) for end in ends)
+    if gpus_each and not ends[0].endpoint.simulated:
+        metric = LinkMetric("gpu-all-reduce", gpus=gpus_each * len(ends))
+        settings = CollectiveSettings(seconds=seconds, min_bytes=_GPU_BYTES, max_bytes=_GPU_BYTES)
+    else:
+        metric = LinkMetric("cpu-all-reduce")
+        settings = CollectiveSettings(seconds=seconds, min_bytes=MIB, max_bytes=MIB, ranks=1)
+    for end in ends:
+        if end.endpoint.skip_reason:
+            return LinkResult(metric, "untested", reason=f"{end.node}: {end.endpoint.skip_reason}")
+    return link_result(metric, await _run_collectives(ends, settings, gpus_each))
 
 
-def take_part(argument: bytes, emit: Emit) -> None:
-    share = msgspec.json.decode(argument, type=_Share)
-    rendezvous, endpoint = share.rendezvous, share.endpoint
-    context = Context(check=CHECK, emit=emit, gpus=endpoint.gpus, seed=share.seed, simulated=endpoint.simulated)
-    with ExitStack() as stack:
-        if rendezvous.node == 0 and rendezvous.nodes > 1:
-            listener = stack.enter_context(listen_on(rendezvous.address))
-            rendezvous = replace(rendezvous, port=listener.getsockname()[1], listener=listener.fileno())
-        emit("listening", rendezvous.port)
-        try:
-            run(context, share.settings, rendezvous)
-        except CannotTest as error:
-            emit("failed" if error.cause == RANK_FAILED else "unable", str(error))
+async def _run_collectives(ends: Sequence[LinkEnd], settings: CollectiveSettings, gpus_each: int) -> dict[str, Result]:
+    """Each node's result. The first node's holds the figures."""
+    deadline = _START_SECONDS + 1.1 * settings.seconds
+    tasks = [
+        Task(check=CHECK, settings=msgspec.to_builtins(settings), deadline=deadline, gpus=end.endpoint.gpus[:gpus_each])
+        for end in ends
+    ]
+    executions = [Execution(task) for task in tasks]
+    rendezvous = Rendezvous(nodes=len(ends), address=ends[0].endpoint.address, token=secrets.token_hex(16))
+    seed = secrets.randbits(32)
+
+    def job_for(position: int, port: int) -> Job[Assignment, CheckMessage]:
+        endpoint = ends[position].endpoint
+        own = replace(rendezvous, node=position, port=port, interface=endpoint.interface)
+        return executions[position].job(Circumstances(seed=seed, simulated=endpoint.simulated, rendezvous=own))
+
+    def receive(position: int, message: CheckMessage | JobEnded) -> None:
+        if isinstance(message, JobEnded):
+            executions[position].finish(message)
+        else:
+            executions[position].receive(message)
+
+    await run_together([end.session for end in ends], job_for, receive)
+    return {end.node: task.result for end, task in zip(ends, tasks, strict=True)}
 
 
-async def run_collectives(
-    members: Sequence[tuple[Session, Endpoint]],
-    settings: CollectiveSettings,
-    *,
-    seed: int = 0,
-    deadline: float | None = None,
-) -> GroupResult:
-    """One group of all the members' GPUs, or of their CPUs if they have none. Each needs as many as the others."""
-    result, (_, first) = GroupResult(), members[0]
-    for session, endpoint in members:
-        if endpoint.obstacle or len(endpoint.gpus) != len(first.gpus):
-            reason = endpoint.obstacle or f"it has {len(endpoint.gpus)} usable GPUs, and its peer {len(first.gpus)}"
-            return GroupResult(unable=f"{session.node}: {reason}")
-    rendezvous = Rendezvous(nodes=len(members), address=first.address, token=secrets.token_hex(16))
-    deadline = deadline or _START_SECONDS + 1.1 * settings.seconds
-
-    def request(position: int, port: int) -> JobRequest:
-        endpoint = members[position][1]
-        place = replace(rendezvous, node=position, port=port, interface=endpoint.interface if members[1:] else "lo")
-        return JobRequest(
-            function=f"{__name__}:take_part",
-            argument=_Share(settings=settings, rendezvous=place, endpoint=endpoint, seed=seed),
-            deadline=deadline,
-            needs_torch=True,
-            environment={"CUDA_VISIBLE_DEVICES": ",".join(gpu.cuda_name for gpu in endpoint.gpus)},
+def link_result(metric: LinkMetric, results: dict[str, Result]) -> LinkResult:
+    """From each node's result of one all-reduce."""
+    for node, result in results.items():
+        for finding in result.observed:
+            if finding.severity == "fail":
+                return LinkResult(metric, "corrupted", reason=f"{node}: {finding.message}")
+    unfinished = [node for node, result in results.items() if result.status in UNFINISHED]
+    if unfinished:
+        node = min(unfinished, key=lambda node: _precedence(results[node]))
+        result = results[node]
+        return LinkResult(
+            metric,
+            "failed" if _blames_network(result) else "untested",
+            reason=f"{node}: {result.detail}",
+            hardware_error_on=node if result.cause == HARDWARE_ERROR else None,
         )
+    for measurement in next(iter(results.values())).measurements:
+        if measurement.metric == "all_reduce_busbw" and measurement.verified:
+            return LinkResult(metric, "measured", measurement.value)
+    return LinkResult(metric, "untested", reason="it gave no verified figure")
 
-    def receive(node: str, kind: str, content: bytes) -> None:
-        if kind == "measurement":
-            result.measurements.append(msgspec.json.decode(content, type=Measurement))
-        elif kind == "fact":
-            result.facts |= msgspec.json.decode(content)
-        elif kind == "observation":
-            result.corrupted = result.corrupted or f"{node}: {msgspec.json.decode(content, type=Observation).message}"
-        elif kind in ("failed", "unable") and not getattr(result, kind):
-            setattr(result, kind, f"{node}: {msgspec.json.decode(content)}")
 
-    await run_together([session for session, _ in members], request, receive)
-    return result
+def _blames_network(result: Result) -> bool:
+    return result.status == "timed-out" or result.cause == RANK_FAILED
+
+
+def _precedence(result: Result) -> tuple[bool, bool, bool]:
+    """Lowest for the likeliest cause: a node's own trouble breaks its peers' ranks, and then we stop the rest."""
+    return result.cause != HARDWARE_ERROR, result.cause == INTERRUPTED, _blames_network(result)

@@ -4,102 +4,117 @@ import ipaddress
 import secrets
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
-import msgspec
-
-from nodeproof.fleet.agent.protocol import Endpoint, EndpointRequest, JobRequest
-from nodeproof.fleet.agent.session import IMPORT_SECONDS, Session, run_together
+from nodeproof.fleet.agent.protocol import Endpoint, EndpointFound, EndpointRequest
+from nodeproof.fleet.agent.session import IMPORT_SECONDS, Session
+from nodeproof.fleet.agent.together import run_together
 from nodeproof.fleet.links import perftest, tcp
-from nodeproof.fleet.links.collectives import run_collectives
-from nodeproof.records.links import Link
-from nodeproof.support.files import MIB
-from nodeproof.workloads.collectives.settings import CollectiveSettings
+from nodeproof.fleet.links.collectives import LinkEnd, measure_all_reduce
+from nodeproof.fleet.links.messages import LinkFailed, LinkMeasured, LinkMessage
+from nodeproof.processes.jobs import Job
+from nodeproof.records.links import TCP_BANDWIDTH, Link, LinkMetric, LinkResult, LinkStatus
+from nodeproof.records.messages import Emit, JobEnded
 
 LinkTest = Literal["tcp", "rdma", "collectives"]
 LINK_TESTS: tuple[LinkTest, ...] = get_args(LinkTest)
-Member = tuple[Session, Endpoint]
+_Ends = tuple[LinkEnd, LinkEnd]
+_Test = TypeVar("_Test", tcp.TcpTest, perftest.RdmaTest)
 _DEADLINE = 60.0
-_ALL_REDUCE = CollectiveSettings(min_bytes=256 * MIB, max_bytes=256 * MIB)
 
 
 async def find_endpoint(session: Session, request: EndpointRequest) -> Endpoint | str:
     """What the node brings to tests of its links, or why it cannot take part."""
-    answers: list[bytes] = []
-    done = await session.ask("endpoint", request, lambda _, content: answers.append(content), IMPORT_SECONDS)
-    return done.error or msgspec.json.decode(answers[0], type=Endpoint)
+    answers: list[EndpointFound] = []
+    done = await session.ask(request, EndpointFound, answers.append, IMPORT_SECONDS)
+    return done.error or answers[0].endpoint
 
 
-async def measure_link(first: Member, second: Member, tests: Collection[LinkTest] = (), seconds: float = 0.5) -> Link:
+async def measure_link(first: LinkEnd, second: LinkEnd, tests: Collection[LinkTest] = (), seconds: float = 0.5) -> Link:
     """With no `tests` named: TCP, RDMA where both have perftest, and an all-reduce where both have GPUs."""
-    ends = (first[1], second[1])
-    link = Link(nodes=(first[0].node, second[0].node))
-    if ends[0].machine != ends[1].machine and any(ipaddress.ip_address(end.address).is_loopback for end in ends):
-        link.untested["Every test"] = f"{' or '.join(link.nodes)} has no address but loopback"
+    ends = (first, second)
+    link = Link(nodes=(first.node, second.node))
+    if not _can_meet(first.endpoint, second.endpoint):
+        reason = f"{first.node} or {second.node} has no address but loopback"
+        link.results.append(LinkResult(LinkMetric("every-test"), "untested", reason=reason))
         return link
-    if not tests or "tcp" in tests:
-        await _tcp(link, first, second, seconds)
-        if link.failed:  # the others meet over TCP, and would only wait
+    tests = tests or _suitable_tests(ends)
+    if "tcp" in tests:
+        link.results += await _measure_tcp(ends, seconds)
+        if link.with_status("failed"):  # the others meet over TCP, and would only wait
             return link
-    ports = sorted(set(ends[0].rdma_ports) & set(ends[1].rdma_ports))
-    if ports and all(end.perftest for end in ends):
-        for port in ports if not tests or "rdma" in tests else ():
-            await _rdma(link, first, second, port)
-    elif "rdma" in tests:
-        link.untested["RDMA"] = "perftest is not installed" if ports else "the nodes have no active port in common"
-    if "collectives" in tests or (not tests and all(end.gpus or end.obstacle for end in ends)):
-        await _all_reduce(link, first, second, seconds)
+    if "rdma" in tests:
+        link.results += await _measure_rdma(ends)
+    if "collectives" in tests:
+        link.results.append(await measure_all_reduce(ends, seconds))
     return link
 
 
-async def _tcp(link: Link, first: Member, second: Member, seconds: float) -> None:
-    test = tcp.TcpTest(address=first[1].address, source=second[1].address, token=secrets.token_hex(16), seconds=seconds)
-    await _both_ends(link, tcp.BANDWIDTH, first, second, tcp.__name__, lambda port: replace(test, port=port))
+def _can_meet(first: Endpoint, second: Endpoint) -> bool:
+    on_loopback = any(ipaddress.ip_address(end.address).is_loopback for end in (first, second))
+    return first.machine == second.machine or not on_loopback
 
 
-async def _rdma(link: Link, first: Member, second: Member, adapter_port: str) -> None:
-    test, part = (
-        perftest.RdmaTest(address=first[1].address, adapter_port=adapter_port),
-        perftest.figure_name(adapter_port),
-    )
-    await _both_ends(link, part, first, second, perftest.__name__, lambda port: replace(test, port=port))
+def _suitable_tests(ends: _Ends) -> list[LinkTest]:
+    tests: list[LinkTest] = ["tcp"]
+    if _common_ports(ends) and all(end.endpoint.perftest for end in ends):
+        tests.append("rdma")
+    if all(end.endpoint.gpus or end.endpoint.skip_reason for end in ends):
+        tests.append("collectives")
+    return tests
 
 
-async def _both_ends(
-    link: Link, part: str, first: Member, second: Member, module: str, argument: Callable[[int], object]
-) -> None:
-    def request(position: int, port: int) -> JobRequest:
-        function = f"{module}:{'measure' if position else 'serve'}"
-        return JobRequest(function=function, argument=argument(port), deadline=_DEADLINE)
-
-    def receive(node: str, kind: str, content: bytes) -> None:
-        if kind == "figure":  # of two directions, the slower counts
-            name, value, unit = msgspec.json.decode(content, type=tuple[str, float, str])
-            link.figures[name] = min((float(f"{value:.4g}"), unit), link.figures.get(name, (float("inf"), unit)))
-        elif kind in (troubles := {"failed": link.failed, "corrupted": link.corrupted, "unable": link.untested}):
-            troubles[kind].setdefault(part, msgspec.json.decode(content))
-
-    await run_together([first[0], second[0]], request, receive)
-    if part in link.failed or part in link.corrupted or part in link.untested:
-        link.figures.pop(part, None)
+def _common_ports(ends: _Ends) -> list[str]:
+    first, second = ends
+    return sorted(set(first.endpoint.rdma_ports) & set(second.endpoint.rdma_ports))
 
 
-async def _all_reduce(link: Link, first: Member, second: Member, seconds: float) -> None:
-    fewest = min(len(end.gpus) for _, end in (first, second))
-    members = [(session, replace(end, gpus=end.gpus[:fewest])) for session, end in (first, second)]
-    gpus = 0 if first[1].simulated else fewest
-    part = f"NCCL all-reduce on {2 * gpus} GPUs" if gpus else "Gloo all-reduce"
-    settings = (
-        replace(_ALL_REDUCE, seconds=seconds)
-        if gpus
-        else CollectiveSettings(seconds=seconds, min_bytes=MIB, max_bytes=MIB, ranks=1)
-    )
-    result = await run_collectives(members, settings, seed=secrets.randbits(32))
-    if result.corrupted:
-        link.corrupted[part] = result.corrupted
-    elif result.unable:
-        link.untested[part] = result.unable
-    elif result.failed:
-        link.failed[part] = result.failed
-    else:
-        link.figures[part] = next((m.value, m.unit) for m in result.measurements if m.metric == "all_reduce_busbw")
+async def _measure_tcp(ends: _Ends, seconds: float) -> list[LinkResult]:
+    server, client = (end.endpoint.address for end in ends)
+    test = tcp.TcpTest(address=server, source=client, token=secrets.token_hex(16), seconds=seconds)
+    return await _run_both_ends(ends, TCP_BANDWIDTH, test, tcp.serve, tcp.measure)
+
+
+async def _measure_rdma(ends: _Ends) -> list[LinkResult]:
+    ports = _common_ports(ends)
+    if not ports:
+        return [LinkResult(LinkMetric("rdma-write"), "untested", reason="the nodes have no active port in common")]
+    if not all(end.endpoint.perftest for end in ends):
+        return [LinkResult(LinkMetric("rdma-write"), "untested", reason="perftest is not installed")]
+    results = []
+    for port in ports:
+        test = perftest.RdmaTest(address=ends[0].endpoint.address, adapter_port=port)
+        results += await _run_both_ends(ends, test.metric, test, perftest.serve, perftest.measure)
+    return results
+
+
+async def _run_both_ends(
+    ends: _Ends,
+    metric: LinkMetric,
+    test: _Test,
+    server: Callable[[_Test, Emit[LinkMessage]], None],
+    client: Callable[[_Test, Emit[LinkMessage]], None],
+) -> list[LinkResult]:
+    """Any trouble is put down to `metric`, which then has no figure."""
+    figures: dict[LinkMetric, float] = {}
+    troubles: dict[LinkStatus, str] = {}  # the first reason of each kind
+
+    def job_for(position: int, port: int) -> Job[_Test, LinkMessage]:
+        return Job(function=client if position else server, argument=replace(test, port=port), deadline=_DEADLINE)
+
+    def receive(position: int, message: LinkMessage | JobEnded) -> None:
+        match message:
+            case LinkMeasured(measured, value):  # of two directions, the slower counts
+                figures[measured] = min(value, figures.get(measured, value))
+            case LinkFailed(status, reason):
+                troubles.setdefault(status, reason)
+            case JobEnded(ending="timed-out"):
+                troubles.setdefault("failed", f"it did not finish within {_DEADLINE:g} s")
+            case JobEnded(ending="crashed"):
+                troubles.setdefault("untested", message.explanation)
+
+    await run_together([end.session for end in ends], job_for, receive)
+    if troubles:
+        figures.pop(metric, None)
+    results = [LinkResult(measured, "measured", float(f"{value:.4g}")) for measured, value in figures.items()]
+    return results + [LinkResult(metric, status, reason=reason) for status, reason in troubles.items()]

@@ -1,17 +1,38 @@
-"""RDMA through perftest: its tables, and jobs for the two ends of `ib_write_bw`."""
+"""RDMA through perftest: its command line, its client, and the jobs for the two ends of a link."""
 
-import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import msgspec
-
-from nodeproof.checks.context import Emit
-from nodeproof.fleet.links.tcp import listen_on
+from nodeproof.fleet.links.messages import LinkFailed, LinkMeasured, LinkMessage
 from nodeproof.ingest.perftest import parse_perftest
+from nodeproof.processes.sockets import free_port
+from nodeproof.records.links import LinkMetric
+from nodeproof.records.messages import Emit, Listening
+from nodeproof.support.programs import ProgramResult, run_program
 
 PROGRAM = "ib_write_bw"
-_CONNECT_SECONDS = 10.0
+CONNECT_SECONDS = 10.0
+_RETRY_SECONDS = 0.2
+_NO_SERVER_YET = "Couldn't connect"  # perftest ends with status 1 whatever went wrong, so only its words tell
+
+
+def perftest_command(program: str, adapter: str, port: int, size: int | None, iterations: int) -> list[str]:
+    """What a server and its client have in common. With no `size`, it tries them all."""
+    sizes = f"--size={size}" if size else "--all"
+    return [program, f"--ib-dev={adapter}", f"--port={port}", sizes, f"--iters={iterations}", "--CPU-freq"]
+
+
+def run_client(
+    run: Callable[[list[str]], ProgramResult], command: list[str], server: str, timeout: float
+) -> ProgramResult:
+    """The server gives no sign of when it has begun to listen, so this tries for up to `timeout` seconds."""
+    give_up = time.monotonic() + timeout
+    while True:
+        result = run([*command, server])
+        if not result.failure or _NO_SERVER_YET not in result.stdout or time.monotonic() > give_up:
+            return result
+        time.sleep(_RETRY_SECONDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,47 +43,35 @@ class RdmaTest:
     size: int = 1 << 20
     iterations: int = 5000
 
+    @property
+    def metric(self) -> LinkMetric:
+        return LinkMetric("rdma-write", port=self.adapter_port)
 
-def figure_name(adapter_port: str) -> str:
-    return f"RDMA write on {adapter_port}"
 
-
-def serve(argument: bytes, emit: Emit) -> None:
-    test = msgspec.json.decode(argument, type=RdmaTest)
-    with listen_on(test.address) as spare:
-        port = spare.getsockname()[1]
+def serve(test: RdmaTest, emit: Emit[LinkMessage]) -> None:
+    port = free_port(test.address)
     usage = _run([PROGRAM, "--help"]).stdout
     bound = next(([flag, test.address] for flag in ("--bind_source_ip", "--source_ip") if flag in usage), [])
-    emit("listening", port)
-    if (ended := _run([*_command(test, port), *bound])).returncode:
-        emit("failed", _complaint(ended))
+    emit(Listening(port))
+    result = _run([*_command(test, port), *bound])
+    if result.failure:
+        emit(LinkFailed("failed", result.failure))
 
 
-def measure(argument: bytes, emit: Emit) -> None:
-    test = msgspec.json.decode(argument, type=RdmaTest)
-    end = time.monotonic() + _CONNECT_SECONDS
-    # The server gives no sign of when it has begun to listen.
-    while "Couldn't connect" in (ended := _run([*_command(test, test.port), test.address])).stdout:
-        if time.monotonic() > end:
-            break
-        time.sleep(0.2)
-    rates = [rate for row in parse_perftest(ended.stdout) if (rate := row.gigabytes_per_second)]
-    if rates and not ended.returncode:
-        emit("figure", (figure_name(test.adapter_port), rates[-1], "GB/s"))
+def measure(test: RdmaTest, emit: Emit[LinkMessage]) -> None:
+    result = run_client(_run, _command(test, test.port), test.address, CONNECT_SECONDS)
+    rates = [row.gigabytes_per_second for row in parse_perftest(result.stdout) if row.gigabytes_per_second]
+    if rates and not result.failure:
+        emit(LinkMeasured(test.metric, rates[-1]))
     else:
-        emit("failed", _complaint(ended))
+        emit(LinkFailed("failed", result.failure or f"{PROGRAM} printed no result"))
 
 
 def _command(test: RdmaTest, port: int) -> list[str]:
     adapter, _, number = test.adapter_port.partition("/")
-    place = [f"--ib-dev={adapter}", f"--ib-port={number or 1}", f"--port={port}"]
-    return [PROGRAM, *place, f"--size={test.size}", f"--iters={test.iterations}", "--CPU-freq", "--report_gbits"]
+    command = perftest_command(PROGRAM, adapter, port, test.size, test.iterations)
+    return [*command, f"--ib-port={number or 1}", "--report_gbits"]
 
 
-def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-
-
-def _complaint(ended: subprocess.CompletedProcess[str]) -> str:
-    lines = [line.strip() for line in ended.stdout.splitlines() if line.strip("-* \t")]
-    return f"{PROGRAM} ended with status {ended.returncode}: {'; '.join(lines[-2:]) or 'no output'}"
+def _run(command: list[str]) -> ProgramResult:
+    return run_program(command, merge_output=True)

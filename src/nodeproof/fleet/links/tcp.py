@@ -1,7 +1,4 @@
-"""Latency and bandwidth over one TCP stream, with every byte verified. `serve` and `measure` are jobs on two nodes.
-
-They emit "figure" for each result, and "failed" or "corrupted" with the reason.
-"""
+"""Latency and bandwidth over one TCP stream, with every byte verified: the jobs of its two ends."""
 
 import contextlib
 import hmac
@@ -11,15 +8,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import msgspec
+from nodeproof.fleet.links.messages import LinkFailed, LinkMeasured, LinkMessage
+from nodeproof.processes.sockets import listen_on
+from nodeproof.records.links import TCP_BANDWIDTH, TCP_ROUND_TRIP
+from nodeproof.records.messages import Emit, Listening
 
-from nodeproof.checks.context import Emit
-
-ROUND_TRIP, BANDWIDTH = "TCP round trip", "TCP bandwidth"
 _PINGS = 200
 _BLOCK = 1_048_573  # a prime, so that data which slips by a packet or a page no longer matches
-_ECHO, _UP, _DOWN = b"e", b"u", b"d"
-_STRANGER_PATIENCE = 2.0
+# Each connection says which phase of the test it is for.
+_ECHO = b"e"
+_UP = b"u"
+_DOWN = b"d"
+_STRANGER_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,51 +29,45 @@ class TcpTest:
     port: int = 0  # 0 lets the listener choose
     source: str = ""  # the other node's address
     seconds: float = 0.5  # in each direction
-    patience: float = 10.0  # for a connection, or for the next byte
+    timeout: float = 10.0  # for a connection, or for the next byte
 
 
 class _Corrupted(Exception):
     pass
 
 
-def listen_on(address: str, port: int = 0) -> socket.socket:
-    return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-
-
-def serve(argument: bytes, emit: Emit) -> None:
+def serve(test: TcpTest, emit: Emit[LinkMessage]) -> None:
     """Listens on one address for three connections that bring the token, and no longer."""
-    test = msgspec.json.decode(argument, type=TcpTest)
     with listen_on(test.address, test.port) as listener, _reported(emit):
-        emit("listening", listener.getsockname()[1])
+        emit(Listening(listener.getsockname()[1]))
         with _accept(listener, test, _ECHO) as connection:
             while data := connection.recv(1):
                 connection.sendall(data)
         with _accept(listener, test, _UP) as connection:
-            emit("figure", (BANDWIDTH, _receive(connection, test), "GB/s"))
+            emit(LinkMeasured(TCP_BANDWIDTH, _receive(connection, test)))
         with _accept(listener, test, _DOWN) as connection:
             listener.close()
             _send(connection, test)
 
 
-def measure(argument: bytes, emit: Emit) -> None:
-    test = msgspec.json.decode(argument, type=TcpTest)
+def measure(test: TcpTest, emit: Emit[LinkMessage]) -> None:
     with _reported(emit):
         with _connect(test, _ECHO) as connection:
-            emit("figure", (ROUND_TRIP, 1e6 * min(_round_trips(connection, test)), "us"))
+            emit(LinkMeasured(TCP_ROUND_TRIP, 1e6 * min(_round_trips(connection, test))))
         with _connect(test, _UP) as connection:
             _send(connection, test)
         with _connect(test, _DOWN) as connection:
-            emit("figure", (BANDWIDTH, _receive(connection, test), "GB/s"))
+            emit(LinkMeasured(TCP_BANDWIDTH, _receive(connection, test)))
 
 
 @contextlib.contextmanager
-def _reported(emit: Emit) -> Iterator[None]:
+def _reported(emit: Emit[LinkFailed]) -> Iterator[None]:
     try:
         yield
     except _Corrupted as error:
-        emit("corrupted", str(error))
+        emit(LinkFailed("corrupted", str(error)))
     except OSError as error:
-        emit("failed", (error.strerror or str(error)).lower())
+        emit(LinkFailed("failed", (error.strerror or str(error)).lower()))
 
 
 def _accept(listener: socket.socket, test: TcpTest, phase: bytes) -> socket.socket:
@@ -81,7 +75,7 @@ def _accept(listener: socket.socket, test: TcpTest, phase: bytes) -> socket.sock
     while True:
         connection, _ = listener.accept()
         with contextlib.suppress(OSError):
-            connection.settimeout(_STRANGER_PATIENCE)
+            connection.settimeout(_STRANGER_TIMEOUT)
             if hmac.compare_digest(connection.recv(len(wanted)), wanted):
                 return _tuned(connection, test)
         connection.close()
@@ -89,13 +83,13 @@ def _accept(listener: socket.socket, test: TcpTest, phase: bytes) -> socket.sock
 
 def _connect(test: TcpTest, phase: bytes) -> socket.socket:
     source = (test.source, 0) if test.source else None
-    connection = _tuned(socket.create_connection((test.address, test.port), test.patience, source), test)
+    connection = _tuned(socket.create_connection((test.address, test.port), test.timeout, source), test)
     connection.sendall(test.token.encode() + phase)
     return connection
 
 
 def _tuned(connection: socket.socket, test: TcpTest) -> socket.socket:
-    connection.settimeout(test.patience)
+    connection.settimeout(test.timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
 
@@ -130,11 +124,14 @@ def _send(connection: socket.socket, test: TcpTest) -> None:
 
 def _receive(connection: socket.socket, test: TcpTest) -> float:
     """GB/s, after a fifth of the time for TCP's window to open."""
-    pattern, buffer, total = _pattern(test) * 2, memoryview(bytearray(_BLOCK)), 0
+    pattern = _pattern(test) * 2
+    buffer = memoryview(bytearray(_BLOCK))
+    total = 0
 
     def take(seconds: float) -> float:
         nonlocal total
-        start, before = time.perf_counter(), total
+        start = time.perf_counter()
+        before = total
         while total == before or time.perf_counter() - start < seconds:
             if not (size := connection.recv_into(buffer)):
                 raise ConnectionError("the sender closed the connection")

@@ -1,5 +1,6 @@
 """Show a fleet's run as it goes, on standard error: live in a terminal, and as plain lines elsewhere."""
 
+import math
 from collections import Counter
 
 from nodeproof.records.diagnosis import LinkMatrix
@@ -13,11 +14,17 @@ _PLAIN_LINES = 20  # for each stage, beside those about trouble
 class FleetProgress(LiveView):
     def __init__(self) -> None:
         super().__init__()
-        self._title, self._total, self._done, self._troubled = "starting", 0, 0, 0
+        self._title = "starting"
+        self._total = 0
+        self._done = 0
+        self._troubled = 0
         self._running: dict[str, str] = {}
 
     def stage(self, title: str, tasks: int) -> None:
-        self._title, self._total, self._done, self._troubled = title, tasks, 0, 0
+        self._title = title
+        self._total = tasks
+        self._done = 0
+        self._troubled = 0
         if not self._console.is_terminal:
             self._console.print(title)
 
@@ -28,7 +35,8 @@ class FleetProgress(LiveView):
         self._running.pop(task, None)
         self._done += 1
         self._troubled += troubled
-        due = self._done % -(-self._total // _PLAIN_LINES) == 0 and not self._console.is_terminal
+        tasks_per_line = math.ceil(self._total / _PLAIN_LINES)
+        due = self._done % tasks_per_line == 0 and not self._console.is_terminal
         if due or (troubled and self._troubled <= _PLAIN_LINES):
             line = printable(f"[{self._done}/{self._total}] {task}: {outcome}")
             self._console.print(line, style="yellow" if troubled else "", soft_wrap=True)

@@ -12,16 +12,18 @@ class Progress(LiveView):
         super().__init__()
         self._running: dict[tuple[str, str], str] = {}
         self._done: set[tuple[str, str]] = set()
+        self._ruled_out = 0
         self._total: int | None = None
 
     def planned(self, run: Run) -> None:
-        self._total = sum(result.cause == "interrupted" for result in run.checks)  # as each says until it has run
+        self._total = len(run.checks) - self._ruled_out
 
     def progress(self, result: Result, step: str) -> None:
         self._running[result.target, result.name] = step
 
     def finished(self, result: Result) -> None:
-        if self._running.pop((result.target, result.name), None) is None:
+        if self._running.pop((result.target, result.name), None) is None:  # it never started
+            self._ruled_out += 1
             return
         self._done.add((result.target, result.name))
         if not self._console.is_terminal:

@@ -13,12 +13,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from nodeproof.checks.ranks import RANK_FAILED, Rendezvous
+from nodeproof.checks.failures import RANK_FAILED
+from nodeproof.checks.ranks import Rendezvous
+from nodeproof.device.vendor import visible_gpus_environment
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Measurement, Result
+from nodeproof.records.results import Finding, Measurement, Result
 from nodeproof.superbench.benchmarks.node import NodeChecks
 from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.log import bench_log
+from nodeproof.support.programs import ProgramResult, error_tail
 
 GROUP_VARIABLE = "NODEPROOF_SB_GROUP"
 _CAUSES = {
@@ -62,10 +65,17 @@ class BenchmarkContext:
     def __init__(
         self, label: str, node: NodeChecks, group: HostGroup, rank: int, *, bin_dir: str | None, raw_writes: bool
     ) -> None:
-        self.label, self.group, self.rank, self.raw_writes = label, group, rank, raw_writes
-        self._node, self._bin_dir = node, bin_dir
-        self.cancel, self.simulated = node.cancel, node.simulated
-        self.code, self.notes, self.outputs = ReturnCode.SUCCESS, list[str](), list[str]()
+        self.label = label
+        self.group = group
+        self.rank = rank
+        self.raw_writes = raw_writes
+        self.cancel = node.cancel
+        self.simulated = node.simulated
+        self._node = node
+        self._bin_dir = bin_dir
+        self.code = ReturnCode.SUCCESS
+        self.notes: list[str] = []
+        self.outputs: list[str] = []  # of the programs that ran
         # By the rank among those that this process stands for. None is every one of them.
         self.results = defaultdict[int | None, defaultdict[str, list[float]]](lambda: defaultdict(list))
         self.reductions: dict[str, str | None] = {}
@@ -81,8 +91,10 @@ class BenchmarkContext:
 
     def fail(self, code: ReturnCode, reason: str) -> None:
         """The first failure gives the return code, but a wrong answer outranks it."""
-        self.code = code if not self.code or code == ReturnCode.BAD_RESULT else self.code
-        self.notes.append(text := f"return code {code}: {reason}")
+        if not self.code or code == ReturnCode.BAD_RESULT:
+            self.code = code
+        text = f"return code {code}: {reason}"
+        self.notes.append(text)
         bench_log.error(f"{self.label}: {text}")
 
     def stop_if_cancelled(self) -> None:
@@ -99,12 +111,13 @@ class BenchmarkContext:
 
     @property
     def gpus(self) -> list[Gpu]:
-        if not (visible := [gpu for gpu in self.inventory.gpus if gpu.visible]):
-            hidden = (
-                self.inventory.gpus and f"CUDA_VISIBLE_DEVICES={self.variable('CUDA_VISIBLE_DEVICES')} names no GPU"
-            )
-            raise Failure(ReturnCode.NO_DEVICE, hidden or self.inventory.nvml_error or "this node has no NVIDIA GPU")
-        return visible
+        visible = [gpu for gpu in self.inventory.gpus if gpu.visible]
+        if visible:
+            return visible
+        if self.inventory.gpus:
+            variables = " ".join(f"{name}={self.variable(name)}" for name in visible_gpus_environment([]))
+            raise Failure(ReturnCode.NO_DEVICE, f"{variables} names no GPU")
+        raise Failure(ReturnCode.NO_DEVICE, self.inventory.nvml_error or "this node has no GPU that can be tested")
 
     def keep_to(self, numa: int | str | None) -> None:
         """Run this benchmark's programs and checks on one NUMA node."""
@@ -133,17 +146,21 @@ class BenchmarkContext:
             self.fail(ReturnCode.TIMEOUT, "it was stopped before its end")
         for result in results:
             for finding in result.observed:
-                if finding.severity == "fail":
-                    self.fail(ReturnCode.BAD_RESULT, finding.message)
-                elif lenient and finding.code == "case-not-run" and result.measurements:
-                    self.note(finding.message)
-                elif finding.untested:
-                    self.fail(_CAUSES.get(finding.code, ReturnCode.EXECUTION), f"{finding.message} {finding.action}")
-            if result.status != "passed" and not self.cancel.is_set() and result.cause != "missing-library":
-                self.fail(
-                    _CAUSES.get(result.cause or "", ReturnCode.EXECUTION), f"{name} on {result.target}: {result.detail}"
-                )
+                self._take_finding(finding, lenient=lenient and bool(result.measurements))
+            already_told = self.cancel.is_set() or result.cause == "missing-library"
+            if result.status != "passed" and not already_told:
+                code = _CAUSES.get(result.cause or "", ReturnCode.EXECUTION)
+                self.fail(code, f"{name} on {result.target}: {result.detail}")
         return results
+
+    def _take_finding(self, finding: Finding, *, lenient: bool) -> None:
+        if finding.severity == "fail":
+            evidence = f" Evidence: {Path(finding.evidence).name}, beside results.json." if finding.evidence else ""
+            self.fail(ReturnCode.BAD_RESULT, finding.message + evidence)
+        elif lenient and finding.code == "case-not-run":
+            self.note(finding.message)
+        elif finding.untested:
+            self.fail(_CAUSES.get(finding.code, ReturnCode.EXECUTION), f"{finding.message} {finding.action}")
 
     def measure(self, name: str, metric: str | None, *, lenient: bool = False, **settings: Any) -> list[Measurement]:
         """The verified figures of a check on the first visible GPU, as SuperBench's programs choose."""
@@ -152,19 +169,24 @@ class BenchmarkContext:
 
     def together(self, name: str, settings: dict[str, Any], ranks: int, *, on_cpu: bool = False) -> Result:
         """A check with so many ranks on each node of the group. Only the first node gets its figures."""
-        group, rendezvous = self.group, None
         if not on_cpu and ranks > len(self.gpus):
             raise Failure(ReturnCode.NO_DEVICE, f"{ranks} ranks need as many GPUs, and {len(self.gpus)} can be used")
-        if len(group.hosts) > 1:
-            place: dict[str, Any] = {"address": group.addresses[0], "port": group.port, "interface": group.interface}
-            # A token for each rendezvous, so that no rank reads what an earlier one left in the store.
-            rendezvous = Rendezvous(
-                nodes=len(group.hosts),
-                node=group.node,
-                token=f"{group.token}{next(self._node.rendezvous_numbers)}",
-                **place,
-            )
-        return self.check(name, settings | {"ranks": ranks}, [] if on_cpu else self.gpus[:ranks], rendezvous)[0]
+        gpus = [] if on_cpu else self.gpus[:ranks]
+        return self.check(name, settings | {"ranks": ranks}, gpus, self._next_rendezvous())[0]
+
+    def _next_rendezvous(self) -> Rendezvous | None:
+        group = self.group
+        if len(group.hosts) == 1:
+            return None
+        return Rendezvous(
+            nodes=len(group.hosts),
+            node=group.node,
+            address=group.addresses[0],
+            port=group.port,
+            interface=group.interface,
+            # A token of its own, so that no rank reads what an earlier one left in the store.
+            token=f"{group.token}{next(self._node.rendezvous_numbers)}",
+        )
 
     def find(self, program: str) -> str:
         if (path := find_program(program, self._bin_dir)) is None:
@@ -191,20 +213,24 @@ class BenchmarkContext:
                         process.wait(3)
 
     def program(self, command: list[str], folder: str | None = None, timeout: float = math.inf) -> str:
-        name, end = Path(command[0]).name, time.monotonic() + timeout
+        """The output of a program that must succeed."""
+        result = self.attempt(command, folder, timeout)
+        if result.failure:
+            raise Failure(ReturnCode.EXECUTION, result.failure)
+        return result.stdout
+
+    def attempt(self, command: list[str], folder: str | None = None, timeout: float = math.inf) -> ProgramResult:
+        """As `run_program`, but the benchmark's time-out ends it too, and its output is kept for the record."""
+        name = Path(command[0]).name
+        give_up = time.monotonic() + timeout
         with self.started(command, folder) as (process, output):
             while process.poll() is None and not self.cancel.wait(0.02):
-                if time.monotonic() > end:
-                    raise Failure(ReturnCode.EXECUTION, f"{name} did not finish within {timeout:g} s")
+                if time.monotonic() > give_up:
+                    return ProgramResult(failure=f"{name} did not finish within {timeout:g} s")
             self.stop_if_cancelled()
-            output.seek(max(output.seek(0, os.SEEK_END) - _MAX_OUTPUT, 0))
-            self.outputs.append(text := output.read().decode(errors="replace"))
-        if process.returncode:
-            lines = [line.strip() for line in text.splitlines() if line.strip("-* \t")]
-            complaints = [line for line in lines if "error" in line.lower()[:20] or "Couldn't" in line][:2] or lines[
-                -2:
-            ]
-            raise Failure(
-                ReturnCode.EXECUTION, f"{name} ended with status {process.returncode}: {'; '.join(complaints)[:400]}"
-            )
-        return text
+            size = output.seek(0, os.SEEK_END)
+            output.seek(max(size - _MAX_OUTPUT, 0))
+            text = output.read().decode(errors="replace")
+        self.outputs.append(text)
+        failure = f"{name} ended with status {process.returncode}: {error_tail(text)}" if process.returncode else ""
+        return ProgramResult(stdout=text, status=process.returncode, failure=failure)

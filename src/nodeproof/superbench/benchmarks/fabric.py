@@ -6,27 +6,30 @@ import os
 import re
 import socket
 import statistics
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodeproof.fleet.hosts.parse import load_hosts
-from nodeproof.fleet.links.tcp import listen_on
+from nodeproof.fleet.links.perftest import CONNECT_SECONDS, perftest_command, run_client
 from nodeproof.ingest.perftest import PerftestRow, parse_perftest
 from nodeproof.probes import infiniband
+from nodeproof.processes.sockets import free_port
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter, Values, count, several
 from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.support.files import MIB, read_text
+from nodeproof.support.programs import run_program
 
 if TYPE_CHECKING:
     from nodeproof.superbench.benchmarks.context import BenchmarkContext
 
 _HOSTFILE = "/root/hostfile"  # SuperBench's default, which its containers fill with the run's hosts
-_FIRST_PORT, _PORTS = 20000, 10000
+_FIRST_PORT = 20000
+_PORTS = 10000
 _TRAFFIC = tuple(f"ib_{verb}_{kind}" for kind in ("bw", "lat") for verb in ("write", "read", "send"))
 _MCA = {"pml": "ob1", "btl": "^openib", "btl_tcp_if_exclude": "lo,docker0", "coll_hcoll_enable": "0"}
 _GPCNET_ROWS = {
@@ -66,20 +69,14 @@ def _tcp(session: "BenchmarkContext", values: Values) -> None:
             session.note(f"{values.count - len(times)} of {values.count} connections to {host} failed")
 
 
-def _perftest_client(session: "BenchmarkContext", command: list[str], patience: float) -> list[PerftestRow]:
-    """The server gives no sign of when it has begun to listen."""
-    end = time.monotonic() + patience
-    while True:
-        try:
-            rows = parse_perftest(session.program(command))
-        except Failure as failure:
-            if "Couldn't connect" not in str(failure) or time.monotonic() > end:
-                raise
-            time.sleep(0.2)
-            continue
-        if not rows:
-            raise Failure(ReturnCode.PARSING, f"{Path(command[0]).name} printed no result")
-        return rows
+def _perftest_rows(session: "BenchmarkContext", command: list[str], server: str, timeout: float) -> list[PerftestRow]:
+    result = run_client(session.attempt, command, server, timeout)
+    if result.failure:
+        raise Failure(ReturnCode.EXECUTION, result.failure)
+    rows = parse_perftest(result.stdout)
+    if not rows:
+        raise Failure(ReturnCode.PARSING, f"{Path(command[0]).name} printed no result")
+    return rows
 
 
 def _for_this_rank(session: "BenchmarkContext", variable: str) -> str | None:
@@ -90,39 +87,47 @@ def _for_this_rank(session: "BenchmarkContext", variable: str) -> str | None:
     return entries[session.rank].strip()
 
 
+def _loopback_adapter(session: "BenchmarkContext", values: Values) -> tuple[str, int]:
+    """Its name, and the number that its metrics carry."""
+    wanted = _for_this_rank(session, "IB_DEVICES") or str(values.ib_index)
+    adapters = infiniband.adapters()
+    if not wanted.isdecimal():
+        return wanted, adapters.index(wanted) if wanted in adapters else session.rank
+    index = int(wanted)
+    if index >= len(adapters):
+        raise Failure(ReturnCode.NO_DEVICE, f"there is no RDMA adapter {index}: this node has {len(adapters)}")
+    return adapters[index], index
+
+
 def _loopback(session: "BenchmarkContext", values: Values) -> None:
-    adapter, adapters = _for_this_rank(session, "IB_DEVICES") or str(values.ib_index), infiniband.adapters()
-    index = int(adapter) if adapter.isdecimal() else adapters.index(adapter) if adapter in adapters else session.rank
-    if adapter.isdecimal():
-        if index >= len(adapters):
-            raise Failure(ReturnCode.NO_DEVICE, f"there is no RDMA adapter {index}: this node has {len(adapters)}")
-        adapter = adapters[index]
+    adapter, index = _loopback_adapter(session, values)
     session.keep_to(_for_this_rank(session, "NUMA_NODES"))
     for verb in values.commands:
-        with listen_on("127.0.0.1") as spare:
-            port = spare.getsockname()[1]
-        sizes = f"--size={values.msg_size}" if values.msg_size else "--all"
-        place = [f"--ib-dev={adapter}", f"--port={port}", f"--gid-index={values.gid_index}"]
-        command = [session.find(f"ib_{verb}_bw"), sizes, f"--iters={values.iters}", "--CPU-freq", *place]
+        program = session.find(f"ib_{verb}_bw")
+        command = perftest_command(program, adapter, free_port("127.0.0.1"), values.msg_size, values.iters)
+        command.append(f"--gid-index={values.gid_index}")
         with session.started(command):
-            for row in _perftest_client(session, [*command, "127.0.0.1"], 10):
+            for row in _perftest_rows(session, command, "127.0.0.1", CONNECT_SECONDS):
                 # SuperBench divides perftest's MiB/s by 1,000, and stored baselines hold that.
-                session.report(
-                    f"ib_{verb}_bw_{row.size}:{index}", round((row.gigabytes_per_second or 0) * 1e6 / MIB, 6)
-                )
+                rate = (row.gigabytes_per_second or 0) * 1e6 / MIB
+                session.report(f"ib_{verb}_bw_{row.size}:{index}", round(rate, 6))
+
+
+def _read_rounds(path: Path, hosts: int) -> patterns.Rounds:
+    def pair_of(text: str) -> tuple[int, ...]:
+        found = re.fullmatch(r"(\d{1,6}),(\d{1,6})", text)
+        if not found or max(int(found[1]), int(found[2])) >= hosts:
+            raise Failure(ReturnCode.BAD_ARGUMENT, f"{path} must hold lines such as 0,1;2,3, below {hosts}")
+        return int(found[1]), int(found[2])
+
+    lines = read_text(path, 16 * MIB).replace(" ", "").split()
+    return [[pair_of(text) for text in line.split(";")] for line in lines]
 
 
 def _traffic_rounds(values: Values, hosts: list[str]) -> patterns.Rounds:
     """Each pair is a server and its client."""
-    everyone = range(len(hosts))
     if values.config:
-        lines = read_text(Path(values.config), 16 * MIB).replace(" ", "").split()
-        rounds = [[tuple(re.findall(r"^(\d{1,6}),(\d{1,6})$", pair)) for pair in line.split(";")] for line in lines]
-        if not all(pair and max(map(int, pair[0])) < len(hosts) for pairs in rounds for pair in pairs):
-            raise Failure(
-                ReturnCode.BAD_ARGUMENT, f"{values.config} must hold lines such as 0,1;2,3, below {len(hosts)}"
-            )
-        return [[tuple(map(int, pair[0])) for pair in pairs] for pairs in rounds]
+        return _read_rounds(Path(values.config), len(hosts))
     if values.pattern == "topo-aware":
         if not values.ibnetdiscover:
             raise Failure(ReturnCode.BAD_ARGUMENT, "the pattern topo-aware needs ibnetdiscover")
@@ -130,59 +135,91 @@ def _traffic_rounds(values: Values, hosts: list[str]) -> patterns.Rounds:
         return patterns.topo_aware(hosts, guids, Path(values.ibnetdiscover), values.min_dist, values.max_dist)
     if values.pattern == "one-to-one":
         return patterns.pair_wise(len(hosts))
-    serves = values.pattern == "many-to-one"
-    return [[(one, other) if serves else (other, one) for other in everyone if other != one] for one in everyone]
+    everyone = range(len(hosts))
+    if values.pattern == "many-to-one":
+        return [[(server, client) for client in everyone if client != server] for server in everyone]
+    return [[(server, client) for server in everyone if server != client] for client in everyone]
 
 
 def _expanded(text: str | None, rank: int) -> str | None:
     """These parameters are shell text, as a mode's prefix is: mlx5_$LOCAL_RANK, or $((LOCAL_RANK/2))."""
     if text is None or "$" not in text:
         return text
-    shell = ["bash", "-c", f'printf %s "{text}"']
-    ended = subprocess.run(shell, env={**os.environ, "LOCAL_RANK": str(rank)}, capture_output=True, text=True)
-    if ended.returncode:
-        raise Failure(ReturnCode.BAD_ARGUMENT, f"{text} cannot be expanded: {ended.stderr.strip()}")
-    return ended.stdout
+    result = run_program(["bash", "-c", f'printf %s "{text}"'], variables={"LOCAL_RANK": str(rank)})
+    if result.failure:
+        raise Failure(ReturnCode.BAD_ARGUMENT, f"{text} cannot be expanded: {result.stderr.strip()}")
+    return result.stdout
+
+
+def _require_several_hosts(session: "BenchmarkContext") -> None:
+    if len(session.group.hosts) < 2:
+        raise Failure(ReturnCode.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
+
+
+@dataclass(frozen=True)
+class _TrafficTest:
+    """One program, size and direction, on this rank's adapter."""
+
+    session: "BenchmarkContext"
+    values: Values
+    adapter: str
+    gpu: str | None
+    program: str
+    size: int
+    direction: str  # such as cpu-to-gpu: the client's memory, and then the server's
+
+    def run_own_end(self, label: str, server: int, client: int) -> None:
+        group = self.session.group
+        command = self._command(client, serving=group.node == server)
+        try:
+            if group.node == server:
+                self.session.program(command, timeout=2 * self.values.timeout)
+                return
+            row = _perftest_rows(self.session, command, group.addresses[server], self.values.timeout)[-1]
+        except Failure as failure:  # the other pairs still tell which end is at fault
+            self.session.fail(failure.code, f"{group.hosts[client]} to {group.hosts[server]}: {failure}")
+            return
+        latency, _ = row.columns.get("t_avg", (0.0, ""))
+        metric = f"{self.program}_{self.size}_{self.direction}_{label}:{group.hosts[server]}_{group.hosts[client]}"
+        self.session.report(metric, row.gigabytes_per_second or latency)
+
+    def _command(self, client: int, *, serving: bool) -> list[str]:
+        session = self.session
+        port = _FIRST_PORT + (client * session.group.ranks + session.rank) % _PORTS
+        command = perftest_command(session.find(self.program), self.adapter, port, self.size, self.values.iters)
+        command.append("--report_gbits")
+        if self.values.bidirectional:
+            command.append("--bidirectional")
+        client_memory, server_memory = self.direction.split("-to-")
+        own_memory = server_memory if serving else client_memory
+        if self.gpu and own_memory == "gpu" and self.program.endswith("_bw"):
+            command.append(f"--use_cuda={self.gpu}")
+        return command
 
 
 def _traffic(session: "BenchmarkContext", values: Values) -> None:
-    group, rank = session.group, session.rank
-    if len(group.hosts) < 2:
-        raise Failure(ReturnCode.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
-    adapter, gpu, numa = (_expanded(text, rank) for text in (values.ib_dev, values.gpu_dev, values.numa_dev))
-    session.keep_to(numa)
+    _require_several_hosts(session)
+    group = session.group
+    adapter = _expanded(values.ib_dev, session.rank) or ""
+    gpu = _expanded(values.gpu_dev, session.rank)
+    session.keep_to(_expanded(values.numa_dev, session.rank))
     rounds = _traffic_rounds(Values(**vars(values), adapters=group.adapters), group.hosts)
-
-    def play(test: tuple[str, int, str], label: str, server: int, client: int) -> None:
-        program, size, direction = test
-        port = _FIRST_PORT + (client * group.ranks + rank) % _PORTS
-        command = [session.find(program), f"--size={size}", f"--iters={values.iters}", "--CPU-freq", "--report_gbits"]
-        command += [f"--ib-dev={adapter}", f"--port={port}", *["--bidirectional"] * values.bidirectional]
-        if gpu and direction.split("-to-")[group.node == server] == "gpu" and program.endswith("_bw"):
-            command.append(f"--use_cuda={gpu}")
-        try:
-            if group.node == server:
-                session.program(command, timeout=2 * values.timeout)
-                return
-            row = _perftest_client(session, [*command, group.addresses[server]], values.timeout)[-1]
-            figure = row.gigabytes_per_second or row.columns.get("t_avg", (0.0, ""))[0]
-            session.report(f"{program}_{size}_{direction}_{label}:{group.hosts[server]}_{group.hosts[client]}", figure)
-        except Failure as failure:  # the other pairs still tell which end is at fault
-            session.fail(failure.code, f"{group.hosts[client]} to {group.hosts[server]}: {failure}")
-
     with ThreadPoolExecutor(len(group.hosts)) as pool:
-        for test in itertools.product(values.command, values.msg_size, values.direction):
+        for program, size, direction in itertools.product(values.command, values.msg_size, values.direction):
+            test = _TrafficTest(session, values, adapter, gpu, program, size, direction)
             for line, pairs in enumerate(rounds):
-                ours = [(f"{line}_{n}", pair[0], pair[1]) for n, pair in enumerate(pairs) if group.node in pair]
-                for played in [pool.submit(play, test, *each) for each in ours]:
-                    played.result()
+                ours = {f"{line}_{number}": pair for number, pair in enumerate(pairs) if group.node in pair}
+                for future in [pool.submit(test.run_own_end, label, *pair) for label, pair in ours.items()]:
+                    future.result()
                 session.stop_if_cancelled()
 
 
 def read_gpcnet(output: str, *, load: bool) -> dict[str, float]:
     """The table of isolated tests, or of a load test's congestion factors."""
-    figures, labels = {}, list[str]()
-    for line in (output.partition("Key Results")[2] if load else output).splitlines():
+    figures = {}
+    labels: list[str] = []
+    tables = output.partition("Key Results")[2] if load else output
+    for line in tables.splitlines():
         cells = [cell.strip() for cell in line.strip().strip("|").split("|")]
         if "Avg" in cells:
             labels = cells
@@ -197,17 +234,21 @@ def read_gpcnet(output: str, *, load: bool) -> dict[str, float]:
 
 
 def _gpcnet(program: str, session: "BenchmarkContext", values: Values) -> None:
-    group, command = session.group, [session.find("mpirun")]
-    if len(group.hosts) < 2:
-        raise Failure(ReturnCode.MPI_START, "it needs `nodeproof sb run` with an mpi mode across two nodes or more")
+    group = session.group
+    command = [session.find("mpirun")]
+    _require_several_hosts(session)
     path = session.find(program)
     if group.node:
         return  # the first node starts every rank, and reports for all
-    command += ["--allow-run-as-root"] * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        command.append("--allow-run-as-root")
     command += ["-host", ",".join(f"{group.fleet[host]}:{group.ranks}" for host in group.hosts), "-bind-to", "numa"]
-    command += [word for name, value in (group.mca or _MCA).items() for word in ("-mca", name, value)]
-    forwarded = [name for name in ("PATH", "LD_LIBRARY_PATH", *group.forwarded) if name in os.environ]
-    output = session.program([*command, *(word for name in forwarded for word in ("-x", name)), path])
+    for name, setting in (group.mca or _MCA).items():
+        command += ["-mca", name, setting]
+    for name in ("PATH", "LD_LIBRARY_PATH", *group.forwarded):
+        if name in os.environ:
+            command += ["-x", name]
+    output = session.program([*command, path])
     for name, value in read_gpcnet(output, load="load" in program).items():
         session.report(name, value)
 

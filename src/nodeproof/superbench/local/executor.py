@@ -1,24 +1,35 @@
 """`sb exec`: a config's benchmarks in this process, one after another."""
 
 import os
+import socket
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.processes.pool import Job, Pool
+from nodeproof.processes.jobs import Job
+from nodeproof.runner.execute import EvidenceFiles, open_pool
 from nodeproof.superbench.benchmarks import Item, items_of, stands_for_all
 from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, BenchmarkContext, HostGroup
 from nodeproof.superbench.benchmarks.node import NodeChecks
 from nodeproof.superbench.codes import Failure, ReturnCode
-from nodeproof.superbench.config.load import Config, Monitor
+from nodeproof.superbench.config.load import Config, Entry, Monitor
+from nodeproof.superbench.local.monitor import MonitorRequest, monitor
 from nodeproof.superbench.local.preview import announce_obstacles
-from nodeproof.superbench.local.results import Record, encode_records, now, set_aside
+from nodeproof.superbench.local.results import (
+    MONITOR_FILE,
+    RESULTS_FILE,
+    BenchmarkRecord,
+    encode_records,
+    now,
+    set_aside,
+)
 from nodeproof.superbench.local.search_paths import own_search_paths
 from nodeproof.superbench.log import bench_log, log, log_to
 from nodeproof.support.files import write_atomically
@@ -28,39 +39,68 @@ _RANK_VARIABLES = ("PROC_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
 
 def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes: bool) -> bool:
     """Whether every benchmark succeeded."""
-    rank, group = _own_rank(), _own_group(cancel)
+    rank = _own_rank()
+    group = _own_group(cancel)
     log_to(folder / "sb-exec.log")
     log_to(folder / "sb-bench.log", bench_log)
     announce_obstacles(config, with_modes=False)
-    succeeded = True
-    with own_search_paths(), Pool() as pool:
-        node = NodeChecks(pool, cancel)
+    with own_search_paths(), open_pool() as pool:
+        executor = _Executor(NodeChecks(pool, cancel), group, rank, folder, config.monitor, raw_writes)
         for entry in config.enabled:
-            items, place = items_of(entry), folder / "benchmarks" / entry.name
-            ranks = range(rank, rank + (group.ranks if stands_for_all(items) else 1))
-            records: dict[Path, list[Record]] = {place / f"rank{number}": [] for number in ranks}
-            for path in records:
-                set_aside(path)
-            if any(item.benchmark and item.values and item.benchmark.needs_gpu for item in items):
-                pool.warm_up(needs_torch=True)  # beside the survey
-            with _monitored(node, config.monitor, place / "rank0", wanted=rank == 0):
-                for item in items:
-                    started, bin_dir = now(), getattr(item.values, "bin_dir", None)
-                    _run(
-                        item,
-                        session := BenchmarkContext(
-                            item.label, node, group, rank, bin_dir=bin_dir, raw_writes=raw_writes
-                        ),
-                    )
-                    node.keep_to(None)
-                    if cancel.is_set() and not folder.exists():  # `run` has gone, and has cleared up behind it
-                        return False
-                    succeeded &= not session.code
-                    for position, (path, kept) in enumerate(records.items()):
-                        kept.append(_record(item, session, position, started, path))
-                        write_atomically(path / "results.json", encode_records(kept))
+            executor.run_entry(entry)
+            if executor.abandoned:
+                return False
     log.info(f"Results are in {folder / 'benchmarks'}")
-    return succeeded
+    return executor.succeeded
+
+
+@dataclass
+class _Executor:
+    node: NodeChecks
+    group: HostGroup
+    rank: int
+    folder: Path
+    monitor: Monitor
+    raw_writes: bool
+    succeeded: bool = True
+
+    @property
+    def abandoned(self) -> bool:
+        """`run` has gone, and has cleared up behind it."""
+        return self.node.cancel.is_set() and not self.folder.exists()
+
+    def run_entry(self, entry: Entry) -> None:
+        items = items_of(entry)
+        place = self.folder / "benchmarks" / entry.name
+        count = self.group.ranks if stands_for_all(items) else 1
+        rank_folders = [place / f"rank{self.rank + position}" for position in range(count)]
+        records: dict[Path, list[BenchmarkRecord]] = {folder: [] for folder in rank_folders}
+        for folder in rank_folders:
+            set_aside(folder)
+        self.node.evidence_files = EvidenceFiles(rank_folders[0], socket.gethostname())
+        if any(item.benchmark and item.values and item.benchmark.needs_gpu for item in items):
+            self.node.pool.warm_up(needs_torch=True)  # beside the survey
+        with _monitored(self.node, self.monitor, rank_folders[0], wanted=self.rank == 0):
+            for item in items:
+                self._run_item(item, records)
+                if self.abandoned:
+                    return
+
+    def _run_item(self, item: Item, records: dict[Path, list[BenchmarkRecord]]) -> None:
+        """`records` are the entry's so far, by the folder of each rank that this process stands for."""
+        started = now()
+        bin_dir = getattr(item.values, "bin_dir", None)
+        context = BenchmarkContext(
+            item.label, self.node, self.group, self.rank, bin_dir=bin_dir, raw_writes=self.raw_writes
+        )
+        _run(item, context)
+        self.node.keep_to(None)
+        if self.abandoned:
+            return
+        self.succeeded &= not context.code
+        for position, (folder, kept) in enumerate(records.items()):
+            kept.append(_record(item, context, position, started, folder))
+            write_atomically(folder / RESULTS_FILE, encode_records(kept))
 
 
 def _own_rank() -> int:
@@ -74,75 +114,90 @@ def _own_group(cancel: threading.Event) -> HostGroup:
     """Under `run`, standard input is a lifeline: it closes when the time is up, or when the launcher is gone."""
     if GROUP_VARIABLE not in os.environ:
         return HostGroup()
-    threading.Thread(target=lambda: (os.read(sys.stdin.fileno(), 1), cancel.set()), daemon=True).start()  # type: ignore[func-returns-value]
+
+    def cancel_when_input_ends() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        cancel.set()
+
+    threading.Thread(target=cancel_when_input_ends, daemon=True).start()
     return msgspec.json.decode(Path(os.environ[GROUP_VARIABLE]).read_bytes(), type=HostGroup)
 
 
 @contextmanager
-def _monitored(node: NodeChecks, monitor: Monitor, folder: Path, *, wanted: bool) -> Iterator[None]:
-    if not (wanted and monitor.enable and node.found.inventory.gpus):
+def _monitored(node: NodeChecks, settings: Monitor, folder: Path, *, wanted: bool) -> Iterator[None]:
+    if not (wanted and settings.enable and node.found.inventory.gpus):
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)
-    argument = (str(folder.absolute() / "monitor.jsonl"), monitor.sample_duration, monitor.sample_interval)
-    job = Job(function="nodeproof.superbench.local.monitor:sample", argument=argument, deadline=None, on_message=print)
-    child = node.pool.start(job)
+    request = MonitorRequest(str(folder.absolute() / MONITOR_FILE), settings.sample_duration, settings.sample_interval)
+    job = Job(function=monitor, argument=request, deadline=None)
+    child = node.pool.start(job, lambda step: bench_log.debug(step.text))
     try:
         yield
     finally:
         node.pool.poll(0)
-        if child.ending is not None:
-            log.warning(f"the monitor stopped early: {child.log.strip().rpartition(chr(10))[2] or child.reason}")
+        if child.ended is not None:
+            log.warning(f"the monitor stopped early: {child.ended.explanation}")
         node.pool.stop(child)
-        node.pool.wait([child])
 
 
-def _run(item: Item, session: BenchmarkContext) -> None:
-    benchmark, values = item.benchmark, item.values
+def _repeat(item: Item, context: BenchmarkContext) -> None:
+    """As often as `run_count` says, or until it fails."""
+    if item.obstacle:
+        raise item.obstacle
+    benchmark = item.benchmark
+    values = item.values
+    assert benchmark and benchmark.run and values
+    bench_log.info(f"{item.label}: starting")
+    if benchmark.needs_gpu and context.gpus and context.simulated:
+        context.note("SIMULATED: the GPUs come from a recording, and their work ran on the CPU at small sizes")
+    context.keep_to(getattr(values, "numa", None))
+    for _ in range(values.run_count):
+        context.stop_if_cancelled()
+        benchmark.run(context, values)
+        if context.code:
+            return
+
+
+def _run(item: Item, context: BenchmarkContext) -> None:
+    benchmark = item.benchmark
     try:
-        if item.obstacle or not (benchmark and benchmark.run and values):
-            raise item.obstacle or AssertionError(item)
-        bench_log.info(f"{item.label}: starting")
-        if benchmark.needs_gpu and session.gpus and session.simulated:
-            session.note("SIMULATED: the GPUs come from a recording, and their work ran on the CPU at small sizes")
-        session.keep_to(getattr(values, "numa", None))
-        for _ in range(values.run_count):
-            session.stop_if_cancelled()
-            benchmark.run(session, values)
-            if session.code:
-                break
+        _repeat(item, context)
     except Failure as failure:
-        if failure.code != session.code or failure.code != ReturnCode.TIMEOUT:
-            session.fail(failure.code, str(failure))
+        already_told = failure.code == context.code == ReturnCode.TIMEOUT
+        if not already_told:
+            context.fail(failure.code, str(failure))
     except InputError as error:
-        session.fail(ReturnCode.BAD_ARGUMENT, str(error))
+        context.fail(ReturnCode.BAD_ARGUMENT, str(error))
     except Exception as error:
         for line in traceback.format_exc().splitlines():
             bench_log.debug(line)
-        session.fail(ReturnCode.EXCEPTION, f"{type(error).__name__}: {error}")
-    if benchmark and benchmark.caveat and session.reductions:
-        session.note(f"not comparable with SuperBench's figures: {benchmark.caveat}")
-    if not session.code:
-        bench_log.info(f"{item.label}: done, with {len(session.reductions)} metric(s)")
+        context.fail(ReturnCode.EXCEPTION, f"{type(error).__name__}: {error}")
+    if benchmark and benchmark.caveat and context.reductions:
+        context.note(f"not comparable with SuperBench's figures: {benchmark.caveat}")
+    if not context.code:
+        bench_log.info(f"{item.label}: done, with {len(context.reductions)} metric(s)")
 
 
-def _record(item: Item, session: BenchmarkContext, position: int, started: str, folder: Path) -> Record:
-    result = {**session.results[None], **session.results[position]}
-    raw: dict[str, object] = {f"raw_output_{number}": [text] for number, text in enumerate(session.outputs)}
-    raw = raw | {metric: [[value] for value in values] for metric, values in result.items()} if not position else {}
+def _record(item: Item, context: BenchmarkContext, position: int, started: str, folder: Path) -> BenchmarkRecord:
+    result = {**context.results[None], **context.results[position]}
+    raw: dict[str, object] = {}
+    if position == 0:
+        raw |= {f"raw_output_{number}": [text] for number, text in enumerate(context.outputs)}
+        raw |= {metric: [[value] for value in values] for metric, values in result.items()}
     if raw and getattr(item.values, "log_raw_data", False):
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "rawdata.log").open("a") as file:
             file.writelines(f"metric:{name}\nrawdata:{values}\n\n" for name, values in raw.items())
         raw = {}
-    return Record(
+    return BenchmarkRecord(
         name=item.label,
         type=item.benchmark.type if item.benchmark else "micro",
         run_count=getattr(item.values, "run_count", 1),
-        return_code=int(session.code),
+        return_code=int(context.code),
         start_time=started,
         raw_data=raw,
         result=result,
-        reduce_op={metric: session.reductions[metric] for metric in result},
-        notes=session.notes,
+        reduce_op={metric: context.reductions[metric] for metric in result},
+        notes=context.notes,
     )

@@ -1,18 +1,20 @@
 """monitor.jsonl: samples of the host and its GPUs beside a benchmark, and their summary."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import psutil
 
-from nodeproof.probes.nvidia import gpu as gpu_probe
-from nodeproof.probes.nvidia.nvml import Nvml, open_nvml
+from nodeproof.probes.backend import open_backend, poll
+from nodeproof.probes.driver import Backend
+from nodeproof.records.messages import Emit, StepStarted
 from nodeproof.support.files import MIB
 
 _EXTREMES: dict[str, Callable[[float, float], float]] = {
@@ -30,40 +32,58 @@ _COUNTERS = {
 }
 
 
-def sample(argument: bytes, emit: object) -> None:
+@dataclass(frozen=True)
+class MonitorRequest:
+    path: str
+    duration: float  # seconds over which the host's rates are taken
+    interval: float  # seconds from one sample to the next
+
+
+def monitor(request: MonitorRequest, emit: Emit[StepStarted]) -> None:
     """A job that appends to the file until it is stopped."""
-    path, duration, interval = msgspec.json.decode(argument, type=tuple[str, float, float])
-    nvml = open_nvml()
-    while True:
-        before, start = _totals(), time.monotonic()
-        time.sleep(duration)
-        after, seconds = _totals(), time.monotonic() - start
-        line: dict[str, Any] = {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"}
-        line |= {name: round((after[name] - before[name]) / seconds, 3) for name in after if name in before}
-        for index in range(nvml.ask("DeviceGetCount")):
-            line |= {f"{name}:{index}": value for name, value in _read_gpu(nvml, index).items() if value is not None}
-        with Path(path).open("a") as file:
-            file.write(json.dumps(line) + "\n")
-        time.sleep(max(start + interval - time.monotonic(), 0))
+    backend = open_backend()
+    emit(StepStarted("the monitor has started"))
+    for _, sample in poll(lambda: _sample(backend, request.duration), request.interval):
+        with Path(request.path).open("a") as file:
+            file.write(json.dumps(sample) + "\n")
 
 
-def _totals() -> dict[str, float]:
+def _sample(backend: Backend, duration: float) -> dict[str, Any]:
+    rates = _host_rates(duration)
+    sample: dict[str, Any] = {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}", **rates}
+    for index in range(backend.driver_state().gpu_count):
+        readings = _read_gpu(backend, index)
+        sample |= {f"{name}:{index}": value for name, value in readings.items() if value is not None}
+    return sample
+
+
+def _host_rates(duration: float) -> dict[str, float]:
+    before = _host_totals()
+    start = time.monotonic()
+    time.sleep(duration)
+    after = _host_totals()
+    seconds = time.monotonic() - start
+    return {name: round((after[name] - before[name]) / seconds, 3) for name in after if name in before}
+
+
+def _host_totals() -> dict[str, float]:
     """Counters whose rates are percent of one core, and MiB/s."""
-    user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
-    totals = {"cpu_usage": 100 * (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")}
-    for line in Path("/proc/net/dev").read_text().splitlines()[2:]:
-        name, _, counts = line.strip().rpartition(":")
-        totals[f"{name}_receive_bw"], totals[f"{name}_transmit_bw"] = (int(counts.split()[n]) / MIB for n in (0, 8))
+    cpu = psutil.cpu_times()
+    totals = {"cpu_usage": 100 * (cpu.user + cpu.nice + cpu.system + cpu.irq + cpu.softirq)}
+    for interface, traffic in psutil.net_io_counters(pernic=True).items():
+        totals[f"{interface}_receive_bw"] = traffic.bytes_recv / MIB
+        totals[f"{interface}_transmit_bw"] = traffic.bytes_sent / MIB
     return totals
 
 
-def _read_gpu(nvml: Nvml, index: int) -> dict[str, float | None]:
-    gpu, health = gpu_probe.describe_gpu(nvml, index), gpu_probe.read_health(nvml, index)
+def _read_gpu(backend: Backend, index: int) -> dict[str, float | None]:
+    gpu = backend.describe_gpu(index)
+    health = backend.read_health(index)
     counters = {name: getattr(health, member) for name, member in _COUNTERS.items()}
     return {
         "gpu_usage": health.utilization,
         "gpu_temperature": health.temperature_c,
-        "gpu_power": gpu_probe.read_power(nvml, index),
+        "gpu_power": backend.read_power(index),
         "gpu_power_limit": gpu.power_limit_w,
         "gpu_mem_used": health.memory_used_bytes,
         "gpu_mem_total": gpu.memory_bytes,
@@ -78,9 +98,14 @@ def summarise_samples(lines: Iterable[str]) -> dict[str, float]:
         with suppress(msgspec.DecodeError):  # the sampler may have been stopped in mid-line
             samples.append(msgspec.json.decode(line, type=dict[str, int | float | str | None]))
     summary: dict[str, float] = {}
-    for each in sorted(samples, key=lambda each: str(each.get("time"))):
-        for name, value in each.items():
-            kind, key = name.partition(":")[0], f"monitor/{name}"
-            if isinstance(value, int | float) and (kind in _EXTREMES or kind in _COUNTERS):
-                summary[key] = _EXTREMES[kind](value, summary.get(key, value)) if kind in _EXTREMES else int(value)
+    for sample in sorted(samples, key=lambda sample: str(sample.get("time"))):
+        for name, value in sample.items():
+            if not isinstance(value, int | float):
+                continue
+            kind = name.partition(":")[0]
+            key = f"monitor/{name}"
+            if kind in _EXTREMES:
+                summary[key] = _EXTREMES[kind](value, summary.get(key, value))
+            elif kind in _COUNTERS:
+                summary[key] = int(value)
     return dict(sorted(summary.items()))

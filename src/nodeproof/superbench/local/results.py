@@ -23,12 +23,16 @@ _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
 }  # fmt: skip
 
 
+RESULTS_FILE = "results.json"
+MONITOR_FILE = "monitor.jsonl"
+
+
 def now() -> str:
     return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 @dataclass(kw_only=True)
-class Record:
+class BenchmarkRecord:
     """One object of results.json."""
 
     name: str
@@ -44,7 +48,7 @@ class Record:
     notes: list[str] = field(default_factory=list)
 
 
-def encode_records(records: list[Record]) -> bytes:
+def encode_records(records: list[BenchmarkRecord]) -> bytes:
     documents = [asdict(record) for record in records]
     for document in documents:
         document["result"] = {"return_code": [document["return_code"]]} | document["result"]
@@ -52,12 +56,18 @@ def encode_records(records: list[Record]) -> bytes:
     return json.dumps(documents).encode()
 
 
-def read_records(path: Path) -> list[Record]:
+def read_records(path: Path) -> list[BenchmarkRecord]:
     try:
-        found = msgspec.json.decode(read_text(path, _LIMIT), type=list[Record | None])
+        found = msgspec.json.decode(read_text(path, _LIMIT), type=list[BenchmarkRecord | None])
     except msgspec.DecodeError as error:
         raise InputError(f"is no valid results.json: {error}", path) from error
     return [record for record in found if record]
+
+
+def read_rank(folder: Path) -> list[BenchmarkRecord]:
+    """Nothing, for a rank that has not yet recorded anything."""
+    path = folder / RESULTS_FILE
+    return read_records(path) if path.exists() else []
 
 
 def set_aside(folder: Path) -> None:
@@ -74,13 +84,14 @@ def rank_folders(entry: Path) -> dict[int, Path]:
 
 def summarise_node(node: Path) -> dict[str, float]:
     """Write a node's results-summary.json. A rank's number is its folder's, whichever other ranks failed."""
-    by_name, samples = defaultdict[str, dict[int, Record]](dict), []
+    by_name = defaultdict[str, dict[int, BenchmarkRecord]](dict)
+    samples = []
     for entry in sorted((node / "benchmarks").glob("*")):
         for rank, folder in rank_folders(entry).items():
-            for record in read_records(folder / "results.json") if (folder / "results.json").exists() else []:
+            for record in read_rank(folder):
                 by_name[record.name][rank] = record
-            if (folder / "monitor.jsonl").exists():
-                samples += read_text(folder / "monitor.jsonl", _LIMIT).splitlines()
+            if (folder / MONITOR_FILE).exists():
+                samples += read_text(folder / MONITOR_FILE, _LIMIT).splitlines()
     summary: dict[str, float] = {}
     for name, records in by_name.items():
         for metric in dict.fromkeys(metric for record in records.values() for metric in record.result):
@@ -90,25 +101,27 @@ def summarise_node(node: Path) -> dict[str, float]:
     return summary
 
 
-def _flattened(name: str, metric: str, records: dict[int, Record]) -> dict[str, float]:
+def _flattened(name: str, metric: str, records: dict[int, BenchmarkRecord]) -> dict[str, float]:
     having = {rank: record for rank, record in records.items() if metric in record.result}
     first = next(iter(having.values()))
     runs = max(len(record.result[metric]) for record in having.values())
     # The last sound rank keeps its number too. A name with a colon of its own already says whose it is.
     others_failed = any(record.return_code != first.return_code for record in records.values())
     ranked = len(having) > 1 or (others_failed and ":" not in metric)
-    flat = {}
+    numbered = runs > 1 or (first.run_count > 1 and metric != "return_code")
+    reduce = _REDUCTIONS.get(first.reduce_op.get(metric) or "")
+    flat: dict[str, float] = {}
     for run in range(runs):
-        key = (
-            f"{name}/{run}/{metric}"
-            if runs > 1 or (first.run_count > 1 and metric != "return_code")
-            else f"{name}/{metric}"
-        )
-        values = {
-            rank: record.result[metric][run] for rank, record in having.items() if run < len(record.result[metric])
-        }
-        if reduce := _REDUCTIONS.get(first.reduce_op.get(metric) or ""):
-            flat[key] = reduce(list(values.values()))
-        else:
-            flat |= {f"{key}:{rank}" if ranked else key: value for rank, value in values.items()}
-    return {key: int(value) for key, value in flat.items()} if metric == "return_code" else flat
+        key = f"{name}/{run}/{metric}" if numbered else f"{name}/{metric}"
+        values = _values_of_run(having, metric, run)
+        flat |= {key: reduce(list(values.values()))} if reduce else _by_rank(key, values, ranked)
+    return flat
+
+
+def _values_of_run(records: dict[int, BenchmarkRecord], metric: str, run: int) -> dict[int, float]:
+    values = {rank: record.result[metric][run] for rank, record in records.items() if run < len(record.result[metric])}
+    return {rank: int(value) for rank, value in values.items()} if metric == "return_code" else values
+
+
+def _by_rank(key: str, values: dict[int, float], ranked: bool) -> dict[str, float]:
+    return {f"{key}:{rank}" if ranked else key: value for rank, value in values.items()}

@@ -1,0 +1,23 @@
+"""What the two ends of a TCP or RDMA test report."""
+
+from typing import Literal
+
+from nodeproof.records.links import LinkMetric
+from nodeproof.records.messages import Listening, Message
+
+
+class LinkMeasured(Message):
+    metric: LinkMetric
+    value: float
+
+
+class LinkFailed(Message):
+    status: Literal["failed", "corrupted"]
+    reason: str
+
+    @property
+    def ends_group(self) -> bool:
+        return True
+
+
+LinkMessage = Listening | LinkMeasured | LinkFailed

@@ -1,0 +1,85 @@
+"""The diagnosis at the end of a fleet's run: the nodes' own results, and what only the coordinator saw."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.links import judge_links, link_matrices
+from nodeproof.records.baseline import Baseline
+from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
+from nodeproof.records.fleet_run import FleetRun, LossCode
+from nodeproof.records.links import LINKS, NodeNotes
+from nodeproof.records.results import Finding, by_urgency, verdict_of
+from nodeproof.records.table import FleetTable
+
+_RESUME = "finish the run with --resume."
+_ACTIONS: dict[LossCode, str] = {
+    "node-unreachable": f"See that it is up and lets you in without a prompt, then {_RESUME}",
+    "node-not-installed": "Add --install, or name its interpreter with --python.",
+    "node-hung": f"Look at its console, load and network. Reboot it if need be, then {_RESUME}",
+    "node-lost": f"Look in its kernel log for a crash, a power cut or want of memory, then {_RESUME}",
+    "node-error": f"Run `nodeproof check` on it, mend the cause, then {_RESUME}",
+}
+
+
+def judge_fleet_run(run: FleetRun, table: FleetTable, baseline: Baseline | None) -> tuple[Assessment, list[NodeNotes]]:
+    """The assessment, and the part of it that the nodes' runs do not hold."""
+    link_findings, fleet_findings = judge_links(run.scanned, run.links)
+    if not any(finding.untested for finding in fleet_findings):
+        _mark_links_passed(table, set(run.scanned) - link_findings.keys())
+    if run.interrupted:
+        fleet_findings.append(Finding.not_tested("interrupted", "The run was interrupted.", _RESUME.capitalize()))
+    notes = _node_notes(run, link_findings, reached={node.name for node in table.nodes})
+    assessment = diagnose(
+        table,
+        baseline,
+        node_findings={note.node: note.findings for note in notes},
+        fleet_findings=fleet_findings,
+        links=link_matrices(run.nodes, run.links),
+    )
+    diagnosis = assessment.diagnosis
+    for node in diagnosis.nodes:
+        if node.node in run.unconfirmed:
+            _withhold_blame(node, run.unconfirmed[node.node])
+    node_findings = [finding for node in diagnosis.nodes for finding in node.findings]
+    diagnosis.verdict = verdict_of([*diagnosis.findings, *node_findings])
+    diagnosis.simulated |= any(link.simulated for link in run.links)
+    diagnosis.injected |= run.injected
+    return assessment, notes
+
+
+def _mark_links_passed(table: FleetTable, cleared: set[str]) -> None:
+    for node in table.nodes:
+        if node.name in cleared:
+            node.statuses[LINKS] = "passed"
+
+
+def _node_notes(run: FleetRun, link_findings: dict[str, list[Finding]], reached: set[str]) -> list[NodeNotes]:
+    findings = defaultdict(list, {node: list(found) for node, found in link_findings.items()})
+    for node, loss in run.lost.items():
+        findings[node].append(
+            Finding.not_tested(loss.code, f"The node {loss.reason.rstrip('.')}.", _ACTIONS[loss.code])
+        )
+    for node, reason in run.unscanned.items():
+        message = f"Its links were not tested: {reason}."
+        findings[node].append(Finding.not_tested("links-untested", message, "Check --interface.", check=LINKS))
+    for node in set(run.nodes) - reached - findings.keys():
+        message = "The run ended before it reached this node."
+        findings[node].append(Finding.not_tested("interrupted", message, _RESUME.capitalize()))
+    return [
+        NodeNotes(node=node, findings=findings[node], unconfirmed=sorted(run.unconfirmed.get(node, ())))
+        for node in run.nodes
+        if node in findings or node in run.unconfirmed
+    ]
+
+
+def _withhold_blame(node: NodeDiagnosis, unconfirmed: set[str]) -> None:
+    """Slowness that was seen only once, because the node or the run was lost before a second try."""
+    findings = []
+    for finding in node.findings:
+        if finding.code.startswith("slow-") and finding.check in (*unconfirmed, None):
+            message = f"{finding.message} No second run has confirmed it."
+            finding = replace(finding, severity="warn", untested=True, message=message)
+        findings.append(finding)
+    node.findings = by_urgency(findings)
+    node.verdict = verdict_of(findings)
