@@ -38,7 +38,7 @@ def best_gemm(device, name):
     from nodeproof.suite.gpu.gemm import square_problem
     from nodeproof.testing import tf32
     from nodeproof.verify.matmul import dense
-    from nodeproof.verify.repeated_product import rounded
+    from nodeproof.verify.repeated_gemm import rounded
 
     problem = square_problem(name, 8192)
     factors = rounded(draw_factors(problem, 1))
@@ -64,9 +64,9 @@ def best_gemm(device, name):
 def baselines():
     import torch
 
-    from nodeproof.device.device import open_cuda
+    from nodeproof.device.device import open_gpu
 
-    device = open_cuda(0)
+    device = open_gpu(0)
     found = {("gpu.gemm", entry.name): ("best torch call", best_gemm(device, entry.name)) for entry in device.formats}
 
     source = torch.rand(2**30, device=device.torch)

@@ -2,16 +2,13 @@
 
 import dataclasses
 import os
-from importlib.resources import files
 
 import pytest
 import torch
 from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.injection import BitFlip, FaultInjector, NoOp, Slow
-from nodeproof.checks.timer import sample
-from nodeproof.device.nvidia import cuda
+from nodeproof.checks.injection import BitFlip, FaultInjector, NoOp
 from nodeproof.errors import CannotTest
 from nodeproof.probes.host import describe_host
 from nodeproof.records.inventory import Gpu
@@ -93,50 +90,3 @@ def test_the_scratch_file_is_gone_and_a_missing_folder_is_no_pass(tmp_path):
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(CannotTest, match="No such file"):
         run_check("host.disk", FaultInjector(), path=str(tmp_path / "absent"))
-
-
-def test_the_sampler_times_only_the_operation_and_stops_at_a_wrong_output():
-    events, answers = [], iter([True, True, True, False])
-
-    def clock(operation, calls):
-        events.append("timed")
-        return 8.0
-
-    def verify():
-        events.append("verified")
-        return next(answers)
-
-    timing = sample(print, verify, seconds=1e9, clock=clock, prepare=lambda: events.append("poisoned"))
-    assert events == ["poisoned", "timed", "verified"] * 4
-    assert (timing.seconds, timing.verified) == ([2.0] * 3, False)
-
-
-def test_the_slow_fault_does_five_calls_for_four():
-    calls = []
-    slowed = Slow().wrap(lambda: calls.append(1))
-    for _ in range(8):
-        slowed()
-    assert len(calls) == 10
-
-
-needs_nvrtc = pytest.mark.skipif(torch.version.cuda is None, reason="this build of torch has no NVRTC")
-
-
-@needs_nvrtc
-@pytest.mark.parametrize("architecture", [70, 75, 80, 86, 89, 90, 100])
-def test_every_kernel_compiles_for_every_supported_gpu(architecture):
-    version = tuple(map(int, torch.version.cuda.split(".")))
-    if (architecture < 75 and version >= (13, 0)) or (architecture >= 100 and version < (12, 8)):
-        pytest.skip(f"CUDA {torch.version.cuda} does not build for sm_{architecture}")
-    assert files("nodeproof.device").joinpath("kernels", "units.cu").is_file()
-    for module in ("bandwidth", "patterns", "checksums", "units", "faulty_sm+units"):
-        assert cuda.compile_module(module, architecture).startswith(b"\x7fELF")
-
-
-@needs_nvrtc
-def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    code = cuda.cached_module("bandwidth", 90)
-    (entry,) = (tmp_path / "nodeproof").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
-    assert cuda.cached_module("bandwidth", 90) == code

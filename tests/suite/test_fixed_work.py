@@ -2,7 +2,6 @@
 
 import json
 import os
-from typing import get_args
 
 import msgspec
 import pytest
@@ -13,10 +12,6 @@ from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import injector_for
-from nodeproof.device.device import Device
-from nodeproof.device.nvidia import cuda
-from nodeproof.device.nvidia.cublas import Matrices
-from nodeproof.device.shapes import Gemm, Type
 from nodeproof.probes.host import describe_host
 from nodeproof.records.inventory import Gpu
 from nodeproof.suite.registry import find_check
@@ -58,25 +53,6 @@ def test_only_a_wrong_answer_fails(name, settings, inject):
     assert {finding.severity for finding in heard.findings} == (set() if honest else {"fail"})
 
 
-@pytest.mark.parametrize("type", get_args(Type))
-@pytest.mark.parametrize("transposed", [False, True])
-def test_every_element_of_a_product_is_held_to_the_cpus_answer(type, transposed):
-    product = Gemm(type=type, m=70, n=72, k=48, batch=2, transpose_a=transposed, transpose_b=transposed)
-    matrices = Matrices(product, Device.cpu(), seed=3)
-    output = torch.empty(2, 72, 70, dtype=matrices.output_type)
-    matrices.multiplier(output, tune=False)()
-    assert matrices.is_right(output)
-    output[1, 71, 69] += 2
-    assert not matrices.is_right(output)
-
-
-def test_fast_fp8_sums_may_stall_but_not_disagree():
-    matrices = Matrices(Gemm(type="fp8-e4m3", m=4, n=4, k=16384, constant=True), Device.cpu(), seed=0)
-    outputs = [torch.full((1, 4, 4), value, dtype=torch.float16) for value in (32768, 16384, 0, 40000, 32768)]
-    outputs[-1][0, 1, 1] = 16384
-    assert list(map(matrices.is_right, outputs)) == [True, True, False, False, False]
-
-
 def test_a_case_that_cannot_run_is_untested_and_the_others_go_on():
     routes = [
         {"name": name, "engine": "dma", "copies": [{"source": None, "target": gpu, "by": gpu}]}
@@ -84,14 +60,6 @@ def test_a_case_that_cannot_run_is_untested_and_the_others_go_on():
     ]
     heard = run("gpu.copy-routes", {"routes": routes})
     assert [finding.untested for finding in heard.findings] == [True] and heard.measurements[0].part == "there"
-
-
-@pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
-def test_the_kernels_compile(architecture):
-    if torch.version.cuda is None:
-        pytest.skip("NVRTC comes with a CUDA build of torch")
-    assert b"chase" in cuda.compile_module("transfers", architecture)
-    assert b"fp64_product" in cuda.compile_module("fp64_product", architecture)
 
 
 def test_they_are_ordinary_checks(tmp_path):

@@ -8,16 +8,17 @@ from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import BitFlip, NoOp
+from nodeproof.device.switches import CPU_PRECISION_VARIABLES, GPU_PRECISION_VARIABLES, permitted_precision
 from nodeproof.records.inventory import Gpu
 from nodeproof.suite.cpu.numerics import CHECK as CPU
 from nodeproof.suite.gpu.numerics import CHECK as GPU
 from nodeproof.testing import tf32
-from nodeproof.workloads import precision as numerics
+from nodeproof.workloads import precision
 
 
 @pytest.fixture(autouse=True)
 def _no_overrides(monkeypatch):
-    for name in (*numerics.CPU_VARIABLES, *numerics.CUDA_VARIABLES):
+    for name in (*CPU_PRECISION_VARIABLES, *GPU_PRECISION_VARIABLES):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -31,8 +32,8 @@ def run(check, *, simulated=True, **options):
 
 
 def replace_op(monkeypatch, name, change):
-    ops = [replace(op, function=change(op.function)) if op.name == name else op for op in numerics.OPS]
-    monkeypatch.setattr(numerics, "OPS", ops)
+    ops = [replace(op, function=change(op.function)) if op.name == name else op for op in precision.OPS]
+    monkeypatch.setattr(precision, "OPS", ops)
 
 
 def ten_bits(x):
@@ -65,7 +66,7 @@ def test_one_flipped_bit_breaks_a_repeat():
     assert "must repeat bit for bit" in findings["wrong-answer"].message
 
 
-@pytest.mark.parametrize("name", [op.name for op in numerics.OPS])
+@pytest.mark.parametrize("name", [op.name for op in precision.OPS])
 def test_tf32_in_any_operation_is_a_wrong_answer(monkeypatch, name):
     replace_op(monkeypatch, name, lambda honest: lambda *inputs: honest(*map(ten_bits, inputs)))
     assert f"fp32 {name} wrongly" in run(CPU)[0]["wrong-answer"].message
@@ -88,7 +89,7 @@ def test_a_convolution_that_varies_within_tolerance_is_information(monkeypatch):
 
 
 def test_lower_precision_is_a_fault_unless_it_was_asked_for(monkeypatch):
-    monkeypatch.setitem(numerics.PRODUCTS, "matmul", lambda a, b: ten_bits(a) @ ten_bits(b))
+    monkeypatch.setitem(precision.PRODUCTS, "matmul", lambda a, b: ten_bits(a) @ ten_bits(b))
     lost = run(CPU)[0]["precision-lost"]
     assert (lost.severity, lost.message) == ("fail", "The CPU computes FP32 matmul in TF32 where FP32 was asked for.")
 
@@ -100,7 +101,7 @@ def test_lower_precision_is_a_fault_unless_it_was_asked_for(monkeypatch):
 
 
 def test_a_product_beyond_any_precision_is_a_wrong_answer(monkeypatch):
-    monkeypatch.setitem(numerics.PRODUCTS, "convolution", torch.mul)
+    monkeypatch.setitem(precision.PRODUCTS, "convolution", torch.mul)
     assert "FP32 convolution wrongly" in run(CPU)[0]["wrong-answer"].message
 
 
@@ -116,7 +117,10 @@ def test_a_product_beyond_any_precision_is_a_wrong_answer(monkeypatch):
 )
 def test_what_counts_as_asked_for_on_a_gpu(switch, variables, matmul, convolution):
     with tf32(switch):
-        assert [numerics.permitted(product, True, variables) for product in numerics.PRODUCTS] == [matmul, convolution]
+        assert [permitted_precision(product, True, variables) for product in precision.PRODUCTS] == [
+            matmul,
+            convolution,
+        ]
 
 
 @pytest.mark.parametrize(("extra", "status"), [((), 0), (("--inject", "no-op"), 1)])

@@ -9,10 +9,11 @@ import pytest
 import torch
 from helpers.commandline import nodeproof
 
-from nodeproof.device.device import open_cuda
+from nodeproof.device.device import open_gpu
+from nodeproof.device.nvidia.cublas import gemm_to_fp32
 from nodeproof.numerics.exact import GemmProblem
 from nodeproof.numerics.formats import FORMATS, safe_ranges
-from nodeproof.verify.matmul import multiplier_of, output_type, widening_gemm
+from nodeproof.verify.matmul import multiplier_of, output_type
 
 pytestmark = pytest.mark.gpu
 
@@ -80,7 +81,7 @@ def test_the_selftest_catches_everything():
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("balance", [0.15, 0.5, 0.85])
 def test_the_worst_case_of_each_safe_range_is_exact_on_the_hardware(name, balance):
-    device, depth = open_cuda(0), 8192
+    device, depth = open_gpu(0), 8192
     if FORMATS[name] not in device.formats:
         pytest.skip(f"no {name} here")
     vectors = [np.full(depth, largest, np.int64) for largest in safe_ranges(FORMATS[name], depth, balance)]
@@ -100,5 +101,5 @@ def test_the_worst_case_of_each_safe_range_is_exact_on_the_hardware(name, balanc
 def test_the_product_for_older_torch_is_exact(dtype):
     a, b = torch.randint(-31, 32, (96, 512)), torch.randint(-31, 32, (160, 512))
     output = torch.empty(96, 160, device="cuda")
-    widening_gemm(a.to("cuda", dtype), b.to("cuda", dtype).t(), output)
+    gemm_to_fp32(a.to("cuda", dtype), b.to("cuda", dtype).t(), output)
     assert torch.equal(output.cpu().long(), a @ b.t())

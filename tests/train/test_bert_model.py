@@ -7,7 +7,7 @@ from helpers.bert_parts import SMALL, batches, error, random_weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeproof.device.nvidia.cuda import compile_module
+from nodeproof.device.nvidia.nvrtc import compile_module
 from nodeproof.train.pretrained import load_weights, locate, read_shape
 from nodeproof.train.vocabulary import read_vocabulary, tokeniser
 from nodeproof.workloads.bert.examples import Example, Vocabulary, masked_example, synthetic

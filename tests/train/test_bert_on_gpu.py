@@ -9,7 +9,7 @@ import torch
 from helpers.bert_parts import batches, english, error, random_weights, train
 
 from nodeproof.device.device import Device
-from nodeproof.device.nvidia.cuda import kernel
+from nodeproof.device.launch import kernel
 from nodeproof.errors import InputError
 from nodeproof.workloads.bert import fitting, verify
 from nodeproof.workloads.bert.examples import synthetic

@@ -5,8 +5,6 @@ import time
 import pytest
 import torch
 from helpers.model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
@@ -15,7 +13,7 @@ from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run
 from nodeproof.workloads.models import fingerprint, training, workload
-from nodeproof.workloads.models.inference import Subject
+from nodeproof.workloads.models.inference import InferenceModel
 from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters
 from nodeproof.workloads.models.settings import ModelSettings, TrainSettings
 from nodeproof.workloads.models.table import MODELS
@@ -36,8 +34,8 @@ def test_the_table_has_every_classifier_of_torchvision():
     [("bert-large", 335e6), ("gpt2-xl", 1558e6), ("llama2-70b", 69e9), ("mixtral-8x7b", 46.7e9)],
 )
 def test_models_have_their_published_sizes(name, published):
-    job = ModelSpec(name, "fp32", 1, ModelSettings(), Device(torch.device("meta")))
-    assert count_parameters(build_network(job, torch.float32)) == pytest.approx(published, rel=0.01)
+    spec = ModelSpec(name, "fp32", 1, ModelSettings(), Device(torch.device("meta")))
+    assert count_parameters(build_network(spec, torch.float32)) == pytest.approx(published, rel=0.01)
 
 
 @pytest.mark.parametrize("name", [TINY_VISION, *FAMILIES])
@@ -87,7 +85,7 @@ def test_a_loss_that_stays_or_explodes_fails(monkeypatch, rate, words):
 
 def test_a_loss_that_jumps_about_in_a_tiny_batch_is_not_blamed_on_the_device(monkeypatch):
     monkeypatch.setattr(training, "_FALL", 1.0)  # no loss falls that far
-    monkeypatch.setattr(training, "_PATIENCE", 2)
+    monkeypatch.setattr(training, "_EXTRA_STEPS", 2)
     heard = run_check("model.train", models=["lstm"], precisions=["fp32"], **QUICK)
     assert heard.codes == ["model-not-run"] and "batch below 8" in heard.findings[0].message
 
@@ -107,11 +105,11 @@ def test_injected_faults_are_caught(check, fault, code):
 
 
 def test_an_output_that_is_a_little_wrong_in_one_sample_fails():
-    subject = Subject(ModelSpec("resnet18", "bf16", 6, ModelSettings(image_size=64), Device.cpu()), torch.bfloat16)
-    output = subject.network(subject.inputs)
-    assert subject.fault(output, "bf16") is None
+    model = InferenceModel(ModelSpec("resnet18", "bf16", 6, ModelSettings(image_size=64), Device.cpu()), torch.bfloat16)
+    output = model.network(model.inputs)
+    assert model.fault(output, "bf16") is None
     output[5] *= 1.1
-    assert "sample 5 is off by" in subject.fault(output, "bf16")
+    assert "sample 5 is off by" in model.fault(output, "bf16")
 
 
 def test_the_gpu_whose_fingerprint_differs_is_named(monkeypatch):
@@ -139,7 +137,7 @@ def test_fingerprints_of_other_work_are_not_compared():
 
 def test_pooling_by_products_gives_the_same_averages():
     images, pool = torch.randn(2, 3, 9, 9), torch.nn.AdaptiveAvgPool2d((6, 6))
-    with fingerprint._pools_as_products():
+    with fingerprint._pooling_as_gemms():
         pooled = pool(images.requires_grad_())
     assert "Pool" not in pooled.grad_fn.name()
     torch.testing.assert_close(pooled, pool(images))
@@ -160,7 +158,7 @@ def test_a_model_that_does_not_fit_names_what_would(tmp_path):
 def test_the_usual_batch_is_halved_until_it_fits(monkeypatch):
     class Cramped(training.Training):
         def step(self):
-            if self.job.batch_size > 2:
+            if self.spec.batch_size > 2:
                 raise MemoryError
             super().step()
 
@@ -177,7 +175,7 @@ def test_one_impossible_model_does_not_stop_the_next():
 
 class Sleeper(workload.Workload):
     def __init__(self):
-        self.job, self.output = ModelSpec("lstm", "fp32", 1, ModelSettings(), Device.cpu()), torch.zeros(1)
+        self.spec, self.output = ModelSpec("lstm", "fp32", 1, ModelSettings(), Device.cpu()), torch.zeros(1)
 
     def step(self):
         time.sleep(0.001)
@@ -191,13 +189,6 @@ def test_timing_stops_when_steady_or_out_of_time(monkeypatch, seconds, stopped, 
     monkeypatch.setattr(workload, "wall_clock", lambda step, calls: 0.1)
     timed = workload.time_steps(Sleeper(), workload.stepper(Sleeper(), FaultInjector()), warmup=1, seconds=seconds)
     assert (timed.stopped, len(timed.timing.seconds)) == (stopped, steps)
-
-
-@settings(max_examples=50, derandomize=True, deadline=None)
-@given(step=st.floats(0.07, 10), count=st.integers(16, 200), drift=st.floats(0.05, 1))
-def test_only_a_flat_series_is_steady(step, count, drift):
-    assert workload.is_steady([step] * count)
-    assert not workload.is_steady([step * (1 + drift * number / count) for number in range(count)])
 
 
 def test_every_fourth_step_being_slow_lowers_throughput():

@@ -12,10 +12,10 @@ from PIL import Image
 from nodeproof.device.device import Device
 from nodeproof.errors import CannotTest
 from nodeproof.workloads.loading import images, loaders, pipeline
-from nodeproof.workloads.loading.stall import Rates, advice
+from nodeproof.workloads.loading.stall import PipelineRates, advice
 
 QUICK = {"model": TINY_VISION, "precision": "fp32", "image_size": 32, "seconds": 0.3}
-FED = Rates(storage=50_000, loader=4000, copy=70_000, cached=3000, together=2870)
+FED = PipelineRates(storage=50_000, loader=4000, copy=70_000, cached=3000, together=2870)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def folder(tmp_path, jpegs):
 
 
 def test_dali_decodes_the_same_pixels_as_pillow(jpegs):
-    decoded = loaders.dali_pixels(loaders.Source(jpegs, 1, 32, 1, Device.cpu()))
+    decoded = loaders.dali_pixels(loaders.ImageSource(jpegs, 1, 32, 1, Device.cpu()))
     assert len(decoded) == len(jpegs)
     for pixels, path in zip(decoded, jpegs, strict=True):
         np.testing.assert_array_equal(pixels, np.asarray(Image.open(path)))
@@ -41,7 +41,7 @@ def test_dali_decodes_the_same_pixels_as_pillow(jpegs):
 @pytest.mark.parametrize("batches", [loaders.torch_batches, loaders.dali_batches])
 def test_both_loaders_normalise_alike(tmp_path, batches):
     Image.new("RGB", (90, 70), (200, 100, 30)).save(tmp_path / "flat.png")
-    with closing(batches(loaders.Source([str(tmp_path / "flat.png")], 3, 48, 1, Device.cpu()))) as stream:
+    with closing(batches(loaders.ImageSource([str(tmp_path / "flat.png")], 3, 48, 1, Device.cpu()))) as stream:
         batch = next(stream).numpy().copy()
     expected = (np.array([200, 100, 30]) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(batch, np.broadcast_to(expected[:, None, None], (3, 3, 48, 48)), atol=1e-5)

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.outputs import difference, poison
-from nodeproof.checks.timer import Timing
+from nodeproof.checks.timer import AfterSamples, Timing, sample
 from nodeproof.device.clock import Operation
 from nodeproof.errors import CannotTest
 
 
-class Output:
+class PaddedOutput:
     """A tensor of any shape in whole 8-byte words, which is what poisoning and comparing need."""
 
     def __init__(self, context: Context, *shape: int, dtype: torch.dtype) -> None:
@@ -27,7 +27,7 @@ def time_calls(
     context: Context,
     name: str,
     call: Operation,
-    output: Output,
+    output: PaddedOutput,
     is_right: Callable[[Tensor], bool],
     *,
     warm_up: int,
@@ -35,24 +35,36 @@ def time_calls(
     calls: int,
     rest: float = 0,
 ) -> Timing:
-    """The first answer must pass `is_right`, and the last answer of each sample must equal it to the bit."""
+    """The first answer must pass `is_right`, and the last answer of each sample must equal it to the bit.
+
+    Between the first answer and the samples come `rest` idle seconds, and then `warm_up` calls with no gap.
+    """
     call = context.saboteur.wrap(call, lambda: output.tensor)
     poison(output.words)
     call()
     wrong = None if is_right(output.tensor) else "it is not what the CPU computes"
     first = output.words.clone()
-    if rest and context.device.is_cuda:
+    if rest and context.device.is_gpu:
         context.device.synchronize()
         time.sleep(rest)
     for _ in range(warm_up):
         call()
-    timing = Timing()
-    while len(timing.seconds) < (1 if wrong else samples):
-        poison(output.words)
-        timing.seconds.append(max(context.device.clock(call, calls), 1e-9) / calls)
+
+    def verify() -> bool:
+        nonlocal wrong
         if changed := difference(output.words, first):
             wrong = wrong or f"it differs from the first answer: {changed}"
-    timing.verified, timing.end = wrong is None, time.monotonic()
+        return wrong is None
+
+    timing = sample(
+        call,
+        verify,
+        stop=AfterSamples(samples),
+        clock=context.device.clock,
+        prepare=lambda: poison(output.words),
+        calls=calls,
+        warm_up=0,
+    )
     if wrong:
         context.wrong_answer(f"gave a wrong answer in {name}: {wrong}")
     return timing

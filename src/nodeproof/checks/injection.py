@@ -107,9 +107,9 @@ def injector_for(injection: Injection | None, seed: int, on_gpu: bool = True) ->
 def break_process(injection: Injection, on_gpu: bool) -> NoReturn:
     """Really hang, crash, or hit a device-side assertion."""
     if injection == "cuda-fault" and on_gpu:
-        import torch
+        from nodeproof.device.device import trip_device_assertion
 
-        torch.zeros(1, device="cuda")[torch.tensor([7], device="cuda")].item()
+        trip_device_assertion()
     if injection == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # as deaf as a thread that is stuck in the driver
         while True:

@@ -11,6 +11,7 @@ from torch import Tensor
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.timer import Timing, sample
 from nodeproof.device.device import Device
+from nodeproof.device.memory import empty_pinned_like
 from nodeproof.numerics.patterns import differing_bits
 
 POISON = 0x7FFFFFFF  # as 32-bit words: NaN in every float type, and beyond any of our integer products
@@ -41,7 +42,8 @@ class Difference:
     count: int
 
     def __str__(self) -> str:
-        expected, actual = hexadecimal(self.expected, self.width), hexadecimal(self.actual, self.width)
+        expected = hexadecimal(self.expected, self.width)
+        actual = hexadecimal(self.actual, self.width)
         bits = differing_bits(int(expected, 16), int(actual, 16))
         flipped = f" (bit {bits[0]})" if len(bits) == 1 else ""
         more = f", and {self.count - 1:,} more words differ" if self.count > 1 else ""
@@ -54,7 +56,8 @@ def difference(actual: Tensor, expected: Tensor) -> Difference | None:
     words = partial(Tensor.view, dtype=torch.int64) if whole else bits_of
     if torch.equal(words(actual), words(expected)):
         return None
-    found, wanted = bits_of(actual), bits_of(expected)
+    found = bits_of(actual)
+    wanted = bits_of(expected)
     unequal = (found != wanted).reshape(-1)
     index = int(unequal.view(torch.uint8).argmax())
     place = torch.unravel_index(torch.tensor(index), found.shape)
@@ -69,7 +72,8 @@ class Outputs:
         self.expected = expected
         self.tensors = [self._allocate() for _ in range(BATCH)]
         self.wrong: Difference | None = None
-        turns, self._latest = itertools.cycle(self.tensors), self.tensors[0]
+        self._latest = self.tensors[0]
+        turns = itertools.cycle(self.tensors)
 
         def write_next() -> None:
             self._latest = next(turns)
@@ -85,16 +89,18 @@ class Outputs:
             poison(tensor)
 
     def verify(self) -> bool:
-        self.wrong = next(
-            filter(None, (difference(tensor.to(self.expected.device), self.expected) for tensor in self.tensors)), None
-        )
-        return self.wrong is None
+        for tensor in self.tensors:
+            self.wrong = difference(tensor.to(self.expected.device), self.expected)
+            if self.wrong:
+                return False
+        return True
 
     def time(self, device: Device, seconds: float, rest: Callable[[], object] = lambda: None) -> Timing:
+        holder = Device(self.expected.device)  # it may be another GPU than the one that writes and is timed
+
         def prepare() -> None:
             self.poison()
-            if self.expected.is_cuda:  # it may be another GPU than the one that writes and is timed
-                torch.cuda.synchronize(self.expected.device)
+            holder.synchronize()
             rest()
 
         return sample(self.write, self.verify, seconds=seconds, clock=device.clock, prepare=prepare, calls=BATCH)
@@ -107,7 +113,7 @@ class PinnedOutputs(Outputs):
     """
 
     def _allocate(self) -> Tensor:
-        return torch.empty_like(self.expected, device="cpu", pin_memory=True)
+        return empty_pinned_like(self.expected)
 
     def poison(self) -> None:
         spoiled = torch.empty_like(self.expected)

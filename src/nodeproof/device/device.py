@@ -1,9 +1,9 @@
-"""A GPU, or the CPU in its place, behind one small interface."""
+"""A GPU, or the CPU in its place: opening it, what it can do, and waiting for and timing its work."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from torch import device as TorchDevice
 from torch import dtype as DType
 
 from nodeproof.device.clock import Operation, wall_clock
+from nodeproof.device.nvidia.architecture import traits_of
+from nodeproof.device.traits import CPU_TRAITS, Traits
 from nodeproof.device.vendor import is_hardware_error
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.formats import FORMATS, Format
@@ -19,6 +21,13 @@ from nodeproof.support.files import MIB
 
 _LEAD_IN_CYCLES = 400_000
 _STAND_IN_MEMORY = 64 * MIB  # what the CPU offers when it plays a GPU
+
+
+class DeviceMemory(NamedTuple):
+    """In bytes."""
+
+    free: int
+    total: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,27 @@ class Device:
         return self.is_gpu
 
     @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.torch) if self.is_gpu else "CPU"
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(torch.cuda.get_device_capability(self.torch)) if self.is_gpu else CPU_TRAITS
+
+    @property
+    def formats(self) -> list[Format]:
+        """Those that it multiplies."""
+        return [entry for entry in FORMATS.values() if self.supports(entry.name)]
+
+    def supports(self, format_name: str) -> bool:
+        return format_name in self.traits.formats
+
+    @property
+    def multiprocessors(self) -> int:
+        """Of a GPU."""
+        return int(torch.cuda.get_device_properties(self.torch).multi_processor_count)
+
+    @property
     def collective_backend(self) -> str:
         """The name under which torch.distributed reduces this device's tensors."""
         return "nccl" if self.is_gpu else "gloo"
@@ -47,18 +77,17 @@ class Device:
         if self.is_gpu:
             torch.cuda.set_device(self.torch)
 
-    @property
-    def capability(self) -> tuple[int, int] | None:
-        return torch.cuda.get_device_capability(self.torch) if self.is_cuda else None
+    def seed(self, seed: int) -> None:
+        """Seed the generator that dropout draws from. A GPU must be the current one."""
+        if self.is_gpu:
+            torch.cuda.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
 
-    @property
-    def formats(self) -> list[Format]:
-        """Those that it multiplies. The CPU stores every format, and widens the narrow ones to multiply them."""
-        return [entry for entry in FORMATS.values() if (self.capability or entry.capability) >= entry.capability]
-
-    def memory(self) -> tuple[int, int]:
-        """Free and total bytes."""
-        return torch.cuda.mem_get_info(self.torch) if self.is_cuda else (_STAND_IN_MEMORY, _STAND_IN_MEMORY)
+    def memory(self) -> DeviceMemory:
+        if self.is_gpu:
+            return DeviceMemory(*torch.cuda.mem_get_info(self.torch))
+        return DeviceMemory(_STAND_IN_MEMORY, _STAND_IN_MEMORY)
 
     def empty(self, *shape: int, dtype: DType) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.torch)
@@ -67,23 +96,24 @@ class Device:
         return torch.from_numpy(array).to(self.torch)
 
     def synchronize(self) -> None:
-        if self.is_cuda:
+        if self.is_gpu:
             torch.cuda.synchronize(self.torch)
 
     def mark(self) -> Callable[[], None]:
         """A function that waits for the work queued so far."""
-        if not self.is_cuda:
+        if not self.is_gpu:
             return lambda: None
         event = torch.cuda.Event(blocking=True)  # asleep, so that the host's own checks keep their cores
         event.record()
         return event.synchronize
 
     def clock(self, operation: Operation, calls: int) -> float:
-        """A timer.Clock that counts the device's own time."""
-        if not self.is_cuda:
+        """A Clock that counts the device's own time."""
+        if not self.is_gpu:
             return wall_clock(operation, calls)
         with torch.cuda.device(self.torch):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start = torch.cuda.Event(enable_timing=True)
+            end = torch.cuda.Event(enable_timing=True)
             torch.cuda._sleep(_LEAD_IN_CYCLES)  # holds the stream, so that the host's launch delay is not counted
             start.record()
             for _ in range(calls):
@@ -119,6 +149,11 @@ def open_gpu(ordinal: int, *, make_current: bool = False) -> Device:
             cause = "gpu-busy" if "busy or unavailable" in reason or "out of memory" in reason else "torch-unusable"
             raise CannotTest(f"torch {torch.__version__} cannot use it: {reason}", cause) from error
     return Device(device)
+
+
+def trip_device_assertion() -> None:
+    """Index past the end of a tensor on the current GPU, after which this process cannot use it."""
+    torch.zeros(1, device="cuda")[torch.tensor([7], device="cuda")].item()
 
 
 open_cuda = open_gpu

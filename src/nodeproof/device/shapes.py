@@ -13,7 +13,7 @@ Type = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Gemm:
-    type: Type = "bf16"  # fp16-sums also adds in 16 bits; int8-narrow has an 8-bit output
+    type: Type = "bf16"  # fp16-sums has fp16 as its accumulate type; int8-narrow has int8 as its output type
     m: Side = 4096
     n: Side = 4096
     k: Side = 4096
@@ -25,9 +25,24 @@ class Gemm:
     tensor_cores: bool = True  # without them, fp64 takes a kernel of our own; otherwise only cuBLASLt obeys
     name: str = ""
 
+    @property
+    def count(self) -> int:
+        """Of products in one call. A batch of 0 is one product, through the library's unbatched call."""
+        return max(self.batch, 1)
+
+    @property
+    def tera_operations(self) -> float:
+        return (8 if self.type == "complex64" else 2) * self.count * self.m * self.n * self.k / 1e12
+
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Margin = Annotated[int, Meta(ge=0, lt=2**31)]
+Role = Literal["images", "filters", "features"]
+_ROLES: dict[str, tuple[Role, Role, Role]] = {
+    "forward": ("images", "filters", "features"),
+    "data": ("filters", "features", "images"),
+    "filter": ("images", "features", "filters"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +54,7 @@ class Convolution:
     stride: tuple[Size, Size] = (1, 1)
     dilation: tuple[Size, Size] = (1, 1)
     half: bool = False
-    half_sums: bool = False
+    half_sums: bool = False  # the accumulate type is fp16
     tensor_cores: bool = False
     algorithm: Margin | None = None  # cuDNN's number; None takes the fastest
     name: str = ""
@@ -53,6 +68,14 @@ class Convolution:
         sides = zip(self.images[2:], self.filters[2:], self.padding, self.stride, self.dilation, strict=True)
         spans = [(side + 2 * pad - gap * (taps - 1) - 1) // step + 1 for side, taps, pad, step, gap in sides]
         return (self.images[0], self.filters[0], *spans)
+
+    @property
+    def roles(self) -> tuple[Role, Role, Role]:
+        """The two inputs of this pass, and its output."""
+        return _ROLES[self.direction]
+
+    def shape_of(self, role: Role) -> tuple[int, ...]:
+        return {"images": self.images, "filters": self.filters, "features": self.features}[role]
 
 
 @dataclass(frozen=True)

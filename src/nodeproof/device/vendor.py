@@ -7,6 +7,8 @@ from nodeproof.records.inventory import Gpu
 # torch raises one exception type for all of these, so only the driver's own text tells them apart.
 _HARDWARE_ERRORS = ("uncorrectable ecc", "uncorrectable nvlink")
 _DEVICE_ERRORS = ("CUDA error", "CUBLAS_STATUS_EXECUTION", "CUDNN_STATUS_EXECUTION")
+# These would change the precision or the timing of a test.
+OVERRIDE_VARIABLES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
 
 
 def is_hardware_error(error: BaseException | str) -> bool:

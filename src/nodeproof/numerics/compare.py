@@ -119,7 +119,8 @@ def compare(
     __tracebackhide__ = True
     if not isinstance(terms, numbers.Integral) or terms < 1:
         raise ValueError(f"terms is the length of a sum, a whole number from 1 up, not {terms!r}")
-    (got, got_as), (wanted, wanted_as) = widen(actual), widen(expected)
+    got, got_as = widen(actual)
+    wanted, wanted_as = widen(expected)
     effective = coarsest(got_as, wanted_as) if precision is None else precision_named(precision)
     relative, absolute = _tolerance("rtol", rtol, effective), _tolerance("atol", atol, effective)
     explicit = None if relative is None and absolute is None else (relative or 0.0, absolute or 0.0)
@@ -185,15 +186,31 @@ def _explain(comparison: TensorComparison) -> str:
 def hint(comparison: TensorComparison) -> str | None:
     """The likeliest cause of a mismatch."""
     bad = comparison.ratio > 1
-    actual, expected = comparison.actual[bad], comparison.expected[bad]
+    if cause := _hint_on_special_values(comparison.actual[bad], comparison.expected[bad]):
+        return cause
+    if comparison.precision is EXACT:
+        return None
+    if cause := _hint_on_tolerance(comparison):
+        return cause
+    if not comparison.actual[bad].any():
+        return "every bad element is zero, as if it had never been written or had underflowed"
+    if bad.mean() < 0.01 and comparison.worst > 10:
+        return "a few elements are far out while the rest agree, which rounding does not explain"
+    return None
+
+
+def _hint_on_special_values(actual: Array, expected: Array) -> str | None:
     if (np.isnan(actual) & np.isnan(expected)).any():
         return "both sides hold NaN in the same place; if that is intended, pass equal_nan=True"
     if nans := int((np.isnan(actual) | np.isnan(expected)).sum()):
         return f"one side alone is NaN in {nans:,} of them"
     if infinities := int((np.isinf(actual) | np.isinf(expected)).sum()):
         return f"an infinity has no match in {infinities:,} of them; look for an overflow"
-    if comparison.precision is EXACT:
-        return None
+    return None
+
+
+def _hint_on_tolerance(comparison: TensorComparison) -> str | None:
+    """Where the result may be right, and the tolerance wrong."""
     modelled = replace(comparison, explicit=None)
     if comparison.explicit and modelled.worst <= 1:
         return f"this error is normal for {comparison.precision.name}; the given tolerance is tighter than its rounding"
@@ -206,10 +223,6 @@ def hint(comparison: TensorComparison) -> str | None:
         )
     if comparison.terms == 1 and replace(modelled, terms=65_536).worst <= 1:
         return "a long sum could explain this error; if there is one, pass its length as terms"
-    if not actual.any():
-        return "every bad element is zero, as if it had never been written or had underflowed"
-    if bad.mean() < 0.01 and comparison.worst > 10:
-        return "a few elements are far out while the rest agree, which rounding does not explain"
     return None
 
 

@@ -14,28 +14,36 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from nodeproof.numerics.correlate import correlate
-from nodeproof.numerics.formats import FORMATS, FormatName
+from nodeproof.numerics.formats import FORMATS, FormatName, safe_ranges
 
 Side = Annotated[int, Meta(ge=32, le=32768, multiple_of=16)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GemmProblem:
-    """With a seed, all that is needed to make the same product again: (rows x depth) times (depth x columns)."""
+    """With a seed, all that is needed to make the same GEMM again. Evidence files store these fields by name."""
 
     format: FormatName
-    rows: Side
-    columns: Side
-    depth: Side
+    rows: Side  # M
+    columns: Side  # N
+    depth: Side  # K
     # The largest magnitudes of integer inputs. 0 asks for normally distributed inputs with full mantissas.
     left_range: Annotated[int, Meta(ge=0, lt=2**53)] = 0
     right_range: Annotated[int, Meta(ge=0, lt=2**53)] = 0
     scaled: bool = False  # rows, columns and terms get random powers of two
-    wide: bool = True  # the output has the accumulator's type, so that no bit is rounded away
+    wide: bool = True  # the output has the accumulate type, so that no bit is rounded away
 
     @property
     def tera_operations(self) -> float:
         return 2e-12 * self.rows * self.columns * self.depth
+
+
+def exact_square_problem(name: FormatName, side: int, *, scaled: bool = False) -> GemmProblem:
+    """With the largest integer inputs whose product is still exact."""
+    left, right = safe_ranges(FORMATS[name], side)
+    return GemmProblem(
+        format=name, rows=side, columns=side, depth=side, left_range=left, right_range=right, scaled=scaled
+    )
 
 
 @dataclass(frozen=True)
@@ -48,11 +56,11 @@ class Operand:
     term_exponents: NDArray[np.int16]
 
     @property
-    def depth(self) -> int:
+    def k(self) -> int:
         return len(self.term_exponents)
 
     def row(self, index: int) -> NDArray[Any]:
-        return self.values[self.offsets[index] :][: self.depth]
+        return self.values[self.offsets[index] :][: self.k]
 
     def times(self, vector: NDArray[Any]) -> NDArray[Any]:
         """Each row's dot product with a vector, exponents aside."""
@@ -60,7 +68,7 @@ class Operand:
 
     def combine(self, weights: NDArray[Any]) -> NDArray[Any]:
         """The weighted sum of the rows, exponents aside."""
-        placed = np.zeros(len(self.values) - self.depth + 1, self.values.dtype)
+        placed = np.zeros(len(self.values) - self.k + 1, self.values.dtype)
         placed[self.offsets] = weights
         return correlate(self.values, placed)
 

@@ -14,20 +14,18 @@ class Format:
     accumulator: Literal["float64", "float32", "int32"]
     integer_bits: int  # an input holds every integer below 2**integer_bits
     exponents: tuple[int, int]  # the powers of two that keep those integers, and their products, normal and finite
-    capability: tuple[int, int]  # the first GPUs that have it
     # The error of an element of a product of normal inputs, relative to a typical element, with room to spare.
     noise: float
 
 
 FORMATS: dict[str, Format] = {
-    "fp64": Format("fp64", "float64", "float64", 53, (-900, 900), (0, 0), 1e-12),
-    "fp32": Format("fp32", "float32", "float32", 24, (-100, 100), (0, 0), 2e-5),
-    "tf32": Format("tf32", "float32", "float32", 11, (-100, 100), (8, 0), 2e-3),
-    "bf16": Format("bf16", "bfloat16", "float32", 8, (-100, 100), (8, 0), 5e-3),
-    "fp16": Format("fp16", "float16", "float32", 11, (-14, 4), (7, 0), 2e-3),
-    "fp8": Format("fp8", "float8_e4m3fn", "float32", 4, (-6, 4), (8, 9), 2e-2),
-    # A T4 has INT8 tensor cores, but torch uses them only from Ampere on.
-    "int8": Format("int8", "int8", "int32", 7, (0, 0), (8, 0), 1e-12),
+    "fp64": Format("fp64", "float64", "float64", 53, (-900, 900), 1e-12),
+    "fp32": Format("fp32", "float32", "float32", 24, (-100, 100), 2e-5),
+    "tf32": Format("tf32", "float32", "float32", 11, (-100, 100), 2e-3),
+    "bf16": Format("bf16", "bfloat16", "float32", 8, (-100, 100), 5e-3),
+    "fp16": Format("fp16", "float16", "float32", 11, (-14, 4), 2e-3),
+    "fp8": Format("fp8", "float8_e4m3fn", "float32", 4, (-6, 4), 2e-2),
+    "int8": Format("int8", "int8", "int32", 7, (0, 0), 1e-12),
 }
 
 ACCUMULATOR_BITS = {"float64": 53, "float32": 24, "int32": 31}
@@ -37,20 +35,23 @@ FP8_ACCUMULATOR_BITS = 13
 FP8_CHAIN = 128
 
 
-def product_budget(format: Format, depth: int, fp8_chain: int = FP8_CHAIN) -> int:
-    """The largest |a * b| for which a sum of `depth` products is exact, whatever their order and signs.
+def product_budget(format: Format, k: int, fp8_chain: int = FP8_CHAIN) -> int:
+    """The largest |a * b| for which a sum of `k` products is exact, whatever their order and signs.
 
-    Every partial sum is a whole number no larger than depth * |a * b|. While that stays below 2**bits, the
+    Every partial sum is a whole number no larger than k * |a * b|. While that stays below 2**bits, the
     accumulator holds each of them exactly, so nothing is ever rounded.
     """
-    budget: int = (2 ** ACCUMULATOR_BITS[format.accumulator] - 1) // depth
-    return min(budget, (2**FP8_ACCUMULATOR_BITS - 1) // min(depth, fp8_chain)) if format.name == "fp8" else budget
+    budget: int = (2 ** ACCUMULATOR_BITS[format.accumulator] - 1) // k
+    if format.name != "fp8":
+        return budget
+    return min(budget, (2**FP8_ACCUMULATOR_BITS - 1) // min(k, fp8_chain))
 
 
-def safe_ranges(format: Format, depth: int, balance: float = 0.5, fp8_chain: int = FP8_CHAIN) -> tuple[int, int]:
+def safe_ranges(format: Format, k: int, balance: float = 0.5, fp8_chain: int = FP8_CHAIN) -> tuple[int, int]:
     """The largest magnitudes in the left and the right input. `balance` is the left one's share of the bits."""
-    budget, largest = product_budget(format, depth, fp8_chain), 2**format.integer_bits - 1
+    budget = product_budget(format, k, fp8_chain)
+    largest = 2**format.integer_bits - 1
     if budget < 1:
-        raise ValueError(f"no sum of {depth} {format.name} products is sure to be exact")
+        raise ValueError(f"no sum of {k} {format.name} products is sure to be exact")
     left = max(1, min(largest, budget, math.floor(budget**balance)))
     return left, min(largest, budget // left)

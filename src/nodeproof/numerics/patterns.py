@@ -1,4 +1,4 @@
-"""The patterns of the memory tests, as 8-byte words. checks/kernels/patterns.cu computes the same on a GPU."""
+"""The patterns of the memory tests, as 8-byte words. device/kernels/patterns.cu computes the same on a GPU."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The error model: how far a correct result may lie from the true one. docs/numerics.md derives it."""
+"""The error model: how far a correct result may lie from the true one. The manual derives it."""
 
 import math
 from dataclasses import dataclass
@@ -66,6 +66,10 @@ def precision_named(name: object) -> Precision:
 
 def coarsest(*precisions: Precision) -> Precision:
     return max(precisions, key=list(PRECISIONS.values()).index)
+
+
+def coarsest_named(*names: str) -> str:
+    return coarsest(*map(precision_named, names)).name
 
 
 def allowed_error(

@@ -1,4 +1,4 @@
-"""The known answers of the unit tests. checks/kernels/units.cu does the same work on a GPU; the two must agree."""
+"""The known answers of the unit tests. device/kernels/units.cu does the same work on a GPU; the two must agree."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Test numerical code without flaky tolerances. See docs/numerics.md."""
+"""Test numerical code without flaky tolerances."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -55,7 +55,7 @@ class _Run:
     def __init__(self, job: TrainOptions, team: Team, say: Say) -> None:
         self._job, self._team, self._say, device = job, team, say, team.device
         self._checkpoint = job.out / CHECKPOINT
-        if not device.is_cuda:
+        if not device.is_gpu:
             say("torch sees no GPU, so this runs on the CPU.")
         size = job.size or fitting.default_size(device)
         files = team.broadcast(lambda: prepare_files(job, size, say))
@@ -76,7 +76,7 @@ class _Run:
         self._outcome = TrainResult(
             parameters=shape.parameters,
             precision=precision,
-            device=fitting.name_of(device),
+            device=device.name,
             ranks=team.size,
             batch=batch,
             data=self._data.description,
@@ -153,7 +153,7 @@ class _Run:
     def _seed_dropout(self, step: int) -> None:
         """From the step, so that a resumed run draws what an unbroken one would."""
         seed = int(np.random.SeedSequence([self._job.seed, step, self._team.rank]).generate_state(1)[0])
-        (torch.cuda.manual_seed if self._team.device.is_cuda else torch.default_generator.manual_seed)(seed)
+        self._team.device.seed(seed)
 
     def _micro_batches(self) -> list[list[Example]]:
         groups = (self._lanes[first : first + self._packs] for first in range(0, len(self._lanes), self._packs))

@@ -9,10 +9,14 @@ import numpy as np
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal
+from nodeproof.device.device import Device
+from nodeproof.numerics.exact import draw_factors, exact_square_problem
 from nodeproof.numerics.units import LANES, known_digests
 from nodeproof.records.evidence import Evidence, WrongValue
+from nodeproof.verify.exact_gemm import ExactGemm
 
 _STEPS = 16
+_GEMM_SIDE = 192
 # The CRC-32 of each unit's lanes for seed 0. IEEE arithmetic fixes them on every machine, so a core is held to an
 # answer that no core of this machine produced. The tests derive them again with Python's own integers and fractions.
 KNOWN_ANSWERS = {"integer": 0x769F03CA, "fp32": 0x236571C7, "fp64": 0x248A52D9}
@@ -26,6 +30,30 @@ def pinned_to(core: int) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def prepare_gemms(core: int, seed: int, injector: FaultInjector) -> list[ExactGemm]:
+    """Exact GEMMs for `check_core`, whose checksums this core works out."""
+    problems = [exact_square_problem(name, _GEMM_SIDE, scaled=True) for name in ("fp32", "fp64")]
+    with pinned_to(core):
+        gemms = [ExactGemm(draw_factors(problem, seed), Device.cpu(), injector) for problem in problems]
+        for gemm in gemms:
+            _ = gemm.factors.checksums  # computed now, and kept
+    return gemms
+
+
+def check_core(core: int, gemms: list[ExactGemm], injector: FaultInjector) -> Evidence | None:
+    """The first wrong answer that this core gives, in any unit or GEMM."""
+    with pinned_to(core):
+        found = [check_unit(unit, core, injector) for unit in KNOWN_ANSWERS]
+        for gemm in gemms:
+            gemm.run()
+            found.append(gemm.evidence())
+    evidence = next(filter(None, found), None)
+    if evidence:
+        for wrong in evidence.wrong:
+            wrong.position["core"] = core
+    return evidence
 
 
 def check_unit(unit: str, core: int, injector: FaultInjector) -> Evidence | None:

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable
-from ctypes import byref, c_float, c_void_p
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nodeproof.device.device import Device
-from nodeproof.device.nvidia import cuda
+from nodeproof.device.gemm import fp32_output_gemm
+from nodeproof.device.vendor import OVERRIDE_VARIABLES
 from nodeproof.numerics.exact import Factors, GemmProblem, Operand
 from nodeproof.numerics.formats import FORMATS, Format
 from nodeproof.numerics.tf32 import tf32
@@ -19,20 +18,20 @@ Multiply = Callable[[Tensor], object]  # writes the product to its argument
 
 
 def ignore_overrides() -> None:
-    """Call before CUDA starts. A hardware test must choose its own precision; gpu.numerics reports these variables."""
-    for name in ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING"):
+    """Call before a GPU is opened. A hardware test must choose its own precision; gpu.numerics reports the site's."""
+    for name in OVERRIDE_VARIABLES:
         os.environ.pop(name, None)
 
 
 def fitting_size(device: Device, format: Format, wanted: int) -> int:
     """The side of a square product that fits the device's memory, and takes milliseconds, not seconds."""
-    if not device.is_cuda:
+    if not device.is_gpu:
         return min(wanted, 128)
-    if format.name == "fp64" and device.capability not in ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0)):
-        wanted = min(wanted, 2048)  # these chips run FP64 at a 32nd of their FP32 rate, or less
-    if format.name == "fp32" and (device.capability or (0, 0)) < (8, 0):
+    if format.name == "fp64" and not device.traits.fast_fp64:
+        wanted = min(wanted, 2048)
+    if format.name == "fp32" and not device.supports("tf32"):  # an old, slow GPU
         wanted = min(wanted, 4096)
-    while 128 * wanted**2 > device.memory()[1] and wanted > 1024:
+    while 128 * wanted**2 > device.memory().total and wanted > 1024:
         wanted = wanted // 32 * 16
     return wanted
 
@@ -49,7 +48,7 @@ def dense(operand: Operand, problem: GemmProblem, device: Device) -> Tensor:
     # These types hold every input exactly, and torch has no arithmetic in FP8.
     working = torch.float16 if problem.format == "fp8" else storage
     values = torch.from_numpy(operand.values).to(working).to(device.torch)
-    matrix = values.unfold(0, operand.depth, 1).index_select(0, device.upload(operand.offsets))
+    matrix = values.unfold(0, operand.k, 1).index_select(0, device.upload(operand.offsets))
     if problem.scaled and problem.format != "int8":
         for exponents in (operand.row_exponents[:, None], operand.term_exponents[None, :]):
             matrix *= torch.from_numpy(np.ldexp(1.0, exponents)).to(working).to(device.torch)
@@ -67,10 +66,8 @@ def multiplier(factors: Factors, device: Device) -> Multiply:
 
 def multiplier_of(a: Tensor, b: Tensor, problem: GemmProblem, device: Device) -> Multiply:
     """The 8- and 16-bit formats need `a` stored by rows and `b` by columns."""
-    if not device.is_cuda:
-        wide = torch.float64 if problem.format in ("fp64", "int8") else torch.float32
-        a, b = a.to(wide), b.to(wide)
-        return lambda out: torch.mm(a, b, out=out) if out.dtype == wide else out.copy_(a @ b)
+    if not device.is_gpu:
+        return _cpu_multiplier(a, b, problem)
     if problem.format == "int8":
         return lambda out: torch._int_mm(a, b, out=out)
     if problem.format == "fp8":
@@ -79,32 +76,19 @@ def multiplier_of(a: Tensor, b: Tensor, problem: GemmProblem, device: Device) ->
         fast = not problem.wide
         return lambda out: torch._scaled_mm(a, b, one, one, out_dtype=out.dtype, use_fast_accum=fast, out=out)
     if problem.format in ("bf16", "fp16") and problem.wide:
-        if _torch_widens():
-            return lambda out: torch.mm(a, b, out_dtype=torch.float32, out=out)
-        return lambda out: widening_gemm(a, b, out)
+        return fp32_output_gemm(a, b)
+    if a.dtype != torch.float32:
+        return lambda out: torch.mm(a, b, out=out)
 
     def multiply(out: Tensor) -> None:
         with tf32(problem.format == "tf32"):
             torch.mm(a, b, out=out)
 
-    return multiply if a.dtype == torch.float32 else lambda out: torch.mm(a, b, out=out)
+    return multiply
 
 
-@cache
-def _torch_widens() -> bool:
-    return "dtype_out" in torch.ops.aten.mm.overloads()
-
-
-def widening_gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
-    """16-bit inputs with an FP32 output, straight from cuBLAS: torch offers this only from 2.8 on."""
-    inputs = {torch.float16: 2, torch.bfloat16: 14}[a.dtype]  # cudaDataType, in which FP32 is 0
-    (rows, depth), columns = a.shape, b.shape[1]
-    transposed, plain, compute_fp32, any_algorithm = 1, 0, 68, -1
-    # cuBLAS stores by columns, so it is asked for the transposed product.
-    status = cuda.library("cublas").cublasGemmEx(
-        *(c_void_p(torch.cuda.current_blas_handle()), transposed, plain, columns, rows, depth, byref(c_float(1))),
-        *(c_void_p(b.data_ptr()), inputs, depth, c_void_p(a.data_ptr()), inputs, depth, byref(c_float(0))),
-        *(c_void_p(out.data_ptr()), 0, columns, compute_fp32, any_algorithm),
-    )
-    if status:
-        raise RuntimeError(f"cublasGemmEx failed with status {status}")
+def _cpu_multiplier(a: Tensor, b: Tensor, problem: GemmProblem) -> Multiply:
+    accumulate_type = torch.float64 if problem.format in ("fp64", "int8") else torch.float32
+    a = a.to(accumulate_type)
+    b = b.to(accumulate_type)
+    return lambda out: torch.mm(a, b, out=out) if out.dtype == accumulate_type else out.copy_(a @ b)

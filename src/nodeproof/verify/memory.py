@@ -10,7 +10,7 @@ from torch import Tensor
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal
 from nodeproof.device.device import Device
-from nodeproof.device.nvidia import cuda
+from nodeproof.device.launch import kernel
 from nodeproof.numerics.patterns import Pattern
 from nodeproof.records.evidence import MAX_WRONG_VALUES, Evidence, WrongValue
 from nodeproof.support.files import GIB, MIB
@@ -22,11 +22,13 @@ _THREADS = 256
 
 class MemoryTest:
     def __init__(self, device: Device, wanted_bytes: int, injector: FaultInjector) -> None:
-        self._device, self._saboteur = device, injector
+        self._device = device
+        self._injector = injector
         # The count of wrong words, then the number and content of the first few.
         self._errors = torch.zeros(1 + 2 * MAX_WRONG_VALUES, dtype=torch.int64, device=device.torch)
         self.chunks: list[Tensor] = []
-        size, smallest = _LARGEST_CHUNK, min(_SMALLEST_CHUNK, max(16, wanted_bytes // 2))
+        size = _LARGEST_CHUNK
+        smallest = min(_SMALLEST_CHUNK, max(16, wanted_bytes // 2))
         while (size := min(size, wanted_bytes - self.bytes) // 16 * 16) >= smallest:
             try:
                 self.chunks.append(device.empty(size // 8, dtype=torch.int64))
@@ -43,7 +45,7 @@ class MemoryTest:
         self._errors.zero_()
         placed = list(zip(self.chunks, self._firsts, strict=False))
         for chunk, first in placed:
-            self._saboteur.wrap(partial(self._fill, chunk, first, pattern), chunk.detach)()
+            self._injector.wrap(partial(self._fill, chunk, first, pattern), chunk.detach)()
         for chunk, first in placed:
             self._verify(chunk, first, pattern)
         count, *records = self._errors.tolist()
@@ -69,19 +71,20 @@ class MemoryTest:
     def _launch(self, name: str, chunk: Tensor, first: int, pattern: Pattern, *more: Tensor | int) -> None:
         pairs = len(chunk) // 2
         arguments = (chunk, pairs, first, int(pattern.kind == "random"), pattern.seed, pattern.flip, *more)
-        cuda.kernel("patterns", name, *arguments, blocks=-(-pairs // _THREADS), threads=_THREADS)()
+        kernel("patterns", name, *arguments, blocks=-(-pairs // _THREADS), threads=_THREADS)()
 
     def _fill(self, chunk: Tensor, first: int, pattern: Pattern) -> None:
-        if self._device.is_cuda:
+        if self._device.is_gpu:
             self._launch("fill", chunk, first, pattern)
         else:
             chunk.numpy()[:] = pattern.words(first, len(chunk)).view(np.int64)
 
     def _verify(self, chunk: Tensor, first: int, pattern: Pattern) -> None:
-        if self._device.is_cuda:
+        if self._device.is_gpu:
             self._launch("verify", chunk, first, pattern, self._errors, MAX_WRONG_VALUES)
             return
-        found, errors = chunk.numpy(), self._errors.numpy()
+        found = chunk.numpy()
+        errors = self._errors.numpy()
         wrong = np.flatnonzero(found != pattern.words(first, len(chunk)).view(np.int64))
         for slot, index in zip(range(errors[0], MAX_WRONG_VALUES), wrong, strict=False):
             errors[1 + 2 * slot : 3 + 2 * slot] = first + index, found[index]

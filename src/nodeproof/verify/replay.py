@@ -12,9 +12,9 @@ from nodeproof.numerics.exact import GemmProblem, draw_factors
 from nodeproof.numerics.patterns import Pattern
 from nodeproof.records.evidence import Evidence
 from nodeproof.verify.cores import KNOWN_ANSWERS, check_unit, pinned_to
-from nodeproof.verify.exact_product import ExactProduct
+from nodeproof.verify.exact_gemm import ExactGemm
 from nodeproof.verify.memory import MemoryTest
-from nodeproof.verify.repeated_product import RepeatedProduct
+from nodeproof.verify.repeated_gemm import RepeatedGemm
 from nodeproof.verify.replay_parameters import MemoryParameters, UnitParameters, parameters_of
 from nodeproof.verify.units import UnitTest
 
@@ -25,10 +25,11 @@ _CPU_OPERATIONS = 0.05  # in units of 10**12: a CPU repeats only the wrong rows 
 def replay(evidence: Evidence, device: Device, seconds: float, injector: FaultInjector) -> tuple[int, Evidence | None]:
     """Repeat it until it goes wrong or the time is up, since many faults need a hot chip. Gives the runs made."""
     core = evidence.wrong[0].position.get("core")
-    on_that_core = core is not None and not device.is_cuda and core in os.sched_getaffinity(0)
+    on_that_core = core is not None and not device.is_gpu and core in os.sched_getaffinity(0)
     with pinned_to(core or 0) if on_that_core else contextlib.nullcontext():
         attempt = _attempt(evidence, device, injector)
-        until, runs = time.monotonic() + seconds, 1
+        until = time.monotonic() + seconds
+        runs = 1
         while (found := attempt()) is None and time.monotonic() < until:
             runs += 1
     return runs, found
@@ -37,17 +38,17 @@ def replay(evidence: Evidence, device: Device, seconds: float, injector: FaultIn
 def _attempt(evidence: Evidence, device: Device, injector: FaultInjector) -> Attempt:
     parameters = parameters_of(evidence)
     if isinstance(parameters, MemoryParameters):
-        test = MemoryTest(device, min(parameters.bytes, device.memory()[0]), injector)
-        if device.is_cuda and test.bytes < 0.9 * min(parameters.bytes, device.memory()[1]):
+        test = MemoryTest(device, min(parameters.bytes, device.memory().free), injector)
+        if device.is_gpu and test.bytes < 0.9 * min(parameters.bytes, device.memory().total):
             raise CannotTest(f"only {test.bytes / 2**30:.1f} GiB of its memory is free")
         return lambda: test.run(Pattern(parameters.kind, parameters.inverted, evidence.seed))
     if isinstance(parameters, UnitParameters):
         return _unit_attempt(evidence, parameters.unit, device, injector)
-    return _product_attempt(evidence, parameters, device, injector)
+    return _gemm_attempt(evidence, parameters, device, injector)
 
 
 def _unit_attempt(evidence: Evidence, unit: str, device: Device, injector: FaultInjector) -> Attempt:
-    if not device.is_cuda and unit in KNOWN_ANSWERS and "core" in evidence.wrong[0].position:
+    if not device.is_gpu and unit in KNOWN_ANSWERS and "core" in evidence.wrong[0].position:
         return lambda: check_unit(unit, min(os.sched_getaffinity(0)), injector)
     test = UnitTest(device, injector)
     if unit not in test.units:
@@ -55,16 +56,17 @@ def _unit_attempt(evidence: Evidence, unit: str, device: Device, injector: Fault
     return lambda: test.run(unit, evidence.seed).evidence
 
 
-def _product_attempt(evidence: Evidence, problem: GemmProblem, device: Device, injector: FaultInjector) -> Attempt:
-    if all(entry.name != problem.format for entry in device.formats):
+def _gemm_attempt(evidence: Evidence, problem: GemmProblem, device: Device, injector: FaultInjector) -> Attempt:
+    if not device.supports(problem.format):
         raise CannotTest(f"it cannot multiply in {problem.format}")
     factors = draw_factors(problem, evidence.seed)
-    if not device.is_cuda and problem.tera_operations > _CPU_OPERATIONS:
+    if not device.is_gpu and problem.tera_operations > _CPU_OPERATIONS:
         factors = factors.only_rows(sorted({wrong.position["row"] for wrong in evidence.wrong}))
-    product = (ExactProduct if evidence.operation == "exact-gemm" else RepeatedProduct)(factors, device, injector)
+    kind = ExactGemm if evidence.operation == "exact-gemm" else RepeatedGemm
+    gemm = kind(factors, device, injector)
 
     def attempt() -> Evidence | None:
-        product.run()
-        return product.evidence()
+        gemm.run()
+        return gemm.evidence()
 
     return attempt

@@ -43,13 +43,16 @@ def parameters_of(evidence: Evidence) -> GemmProblem | MemoryParameters | UnitPa
         raise InputError(f"its parameters are not valid: {error}") from error
     if not all(0 <= wrong.position.get("row", -1) < problem.rows for wrong in evidence.wrong):
         raise InputError("a wrong value lies outside the product")
-    # With inputs beyond the safe range, a healthy device would round, and be blamed for it.
-    entry, ranges = FORMATS[problem.format], (problem.left_range, problem.right_range)
-    exact = (
-        problem.wide
-        and 0 < ranges[0] * ranges[1] <= product_budget(entry, problem.depth)
-        and max(ranges) < 2**entry.integer_bits
-    )
-    if not (exact if evidence.operation == "exact-gemm" else ranges == (0, 0) and not problem.scaled):
+    if not _inputs_suit(problem, evidence.operation):
         raise InputError(f"its inputs do not suit the operation {evidence.operation}")
     return problem
+
+
+def _inputs_suit(problem: GemmProblem, operation: str) -> bool:
+    left, right = problem.left_range, problem.right_range
+    if operation != "exact-gemm":
+        return left == right == 0 and not problem.scaled
+    # With inputs beyond the safe range, a healthy device would round, and be blamed for it.
+    format = FORMATS[problem.format]
+    sums_are_exact = 0 < left * right <= product_budget(format, problem.depth)
+    return problem.wide and sums_are_exact and max(left, right) < 2**format.integer_bits

@@ -1,4 +1,4 @@
-"""The burn's schedule: exact products at full power, in every format, with full mantissas, and in load steps."""
+"""The burn's schedule: exact GEMMs at full power, in every format, with full mantissas, and in load steps."""
 
 import itertools
 import math
@@ -14,13 +14,15 @@ from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import BATCH
 from nodeproof.device.device import Device
 from nodeproof.numerics.exact import Factors, GemmProblem, draw_factors
-from nodeproof.numerics.formats import FP8_CHAIN, Format, product_budget, safe_ranges
+from nodeproof.numerics.formats import FORMATS, FP8_CHAIN, Format, product_budget, safe_ranges
 from nodeproof.records.evidence import Evidence
-from nodeproof.verify.exact_product import ExactProduct, fp8_chain
+from nodeproof.verify.exact_gemm import ExactGemm, fp8_chain
 from nodeproof.verify.matmul import fitting_size
-from nodeproof.verify.repeated_product import RepeatedProduct
+from nodeproof.verify.repeated_gemm import RepeatedGemm
 
 Phase = Literal["sustained", "formats", "rounding", "steps"]
+
+COMMON_SEED = 0  # of the first cycle's rounding phase, so that its fingerprints compare across a fleet
 
 _SHARES: dict[Phase, float] = {"formats": 0.25, "rounding": 0.15, "steps": 0.15, "sustained": 0.45}
 _CYCLE_SECONDS = 20.0
@@ -44,13 +46,13 @@ class SegmentResult:
     segment: Segment
     start: float  # on the monotonic clock
     end: float  # with building the inputs and verifying counted in
-    products: int
+    gemms: int
     evidence: Evidence | None
     fingerprint: str | None = None
 
     @property
     def rate(self) -> float:
-        return self.products * self.segment.problem.tera_operations / (self.end - self.start)
+        return self.gemms * self.segment.problem.tera_operations / (self.end - self.start)
 
 
 def main_format(device: Device) -> Format:
@@ -60,7 +62,7 @@ def main_format(device: Device) -> Format:
 
 
 def sustained_problem(device: Device, size: int, shape: tuple[int, int] = (2, 2)) -> GemmProblem:
-    """Twice as deep as it is wide, which halves the share of the time that goes to verification."""
+    """K is twice the side of a square output, which halves the share of the time that goes to verification."""
     main = main_format(device)
     half = max(32, fitting_size(device, main, size) // 32 * 16)
     left, right = safe_ranges(main, 4 * half)
@@ -77,21 +79,23 @@ def sustained_problem(device: Device, size: int, shape: tuple[int, int] = (2, 2)
 def varied_problem(device: Device, format: Format, size: int, chain: int, draw: random.Random) -> GemmProblem:
     """Ragged sides reach the edge tiles, lopsided ranges every input bit, and scaling every exponent bit."""
     side = fitting_size(device, format, size // 2 if format.name in ("fp64", "fp32") else size)
-    rows, columns, depth = (max(32, draw.randint(side // 2, side) // 16 * 16) for _ in range(3))
-    while product_budget(format, depth, chain) < 1:
-        depth = depth // 32 * 16
-    left, right = safe_ranges(format, depth, draw.uniform(0.15, 0.85), chain)
+    rows, columns, k = (max(32, draw.randint(side // 2, side) // 16 * 16) for _ in range(3))
+    while product_budget(format, k, chain) < 1:
+        k = k // 32 * 16
+    left, right = safe_ranges(format, k, draw.uniform(0.15, 0.85), chain)
     return GemmProblem(
-        format=format.name, rows=rows, columns=columns, depth=depth, left_range=left, right_range=right, scaled=True
+        format=format.name, rows=rows, columns=columns, depth=k, left_range=left, right_range=right, scaled=True
     )
 
 
 def schedule(device: Device, size: int, seconds: float, seed: int) -> Iterator[Segment]:
     """Cycles of all four phases. Sustained load comes last, when the GPU is warm and every library is loaded."""
-    draw, formats = random.Random(seed), device.formats
+    draw = random.Random(seed)
+    formats = device.formats
     floats = [entry for entry in formats if entry.name != "int8"]
-    fp8 = next((entry for entry in formats if entry.name == "fp8"), None)
-    chain = fp8_chain(device, fitting_size(device, fp8, min(size, 4096))) if fp8 else FP8_CHAIN
+    chain = FP8_CHAIN
+    if device.supports("fp8"):
+        chain = fp8_chain(device, fitting_size(device, FORMATS["fp8"], min(size, 4096)))
     cycles = math.ceil(seconds / _CYCLE_SECONDS)
     time_for = {phase: share * seconds / cycles for phase, share in _SHARES.items()}
     for cycle in range(cycles):
@@ -101,8 +105,8 @@ def schedule(device: Device, size: int, seconds: float, seed: int) -> Iterator[S
         for entry in floats:
             side = max(32, fitting_size(device, entry, size) // 32 * 16)
             problem = GemmProblem(format=entry.name, rows=side, columns=side, depth=side)
-            # The first cycle's seed is the same everywhere, so that its fingerprints compare across a fleet.
-            yield Segment("rounding", problem, draw.getrandbits(32) if cycle else 0, time_for["rounding"] / len(floats))
+            rounding_seed = draw.getrandbits(32) if cycle else COMMON_SEED
+            yield Segment("rounding", problem, rounding_seed, time_for["rounding"] / len(floats))
         for step, shape in zip(_STEP_SECONDS, _SUSTAINED_SHAPES, strict=True):
             problem = sustained_problem(device, size, shape)
             yield Segment("steps", problem, draw.getrandbits(32), time_for["steps"] / len(_STEP_SECONDS), step)
@@ -121,12 +125,13 @@ def burn(
         upcoming = ((segment, pool.submit(_prepare, segment)) for segment in segments)
         following = next(upcoming, None)
         while following is not None:
-            (segment, factors), following = following, next(upcoming, None)
+            segment, factors = following
+            following = next(upcoming, None)
             announce(segment)
             start = time.monotonic()
             run = _run_repeated if segment.phase == "rounding" else _run_exact
-            products, evidence, fingerprint = run(device, segment, factors.result(), injector, start + segment.seconds)
-            yield SegmentResult(segment, start, time.monotonic(), products, evidence, fingerprint)
+            gemms, evidence, fingerprint = run(device, segment, factors.result(), injector, start + segment.seconds)
+            yield SegmentResult(segment, start, time.monotonic(), gemms, evidence, fingerprint)
 
 
 def keep_busy(device: Device, operation: Callable[[], None], until: float) -> None:
@@ -134,12 +139,12 @@ def keep_busy(device: Device, operation: Callable[[], None], until: float) -> No
     start = time.monotonic()
     operation()
     device.mark()()
-    depth = min(64, math.ceil(_QUEUED_SECONDS / max(time.monotonic() - start, 1e-6)))
+    most_queued = min(64, math.ceil(_QUEUED_SECONDS / max(time.monotonic() - start, 1e-6)))
     queued: deque[Callable[[], None]] = deque()
     while time.monotonic() < until - (_QUEUED_SECONDS if queued else 0):
         operation()
         queued.append(device.mark())
-        if len(queued) > max(depth, 3):
+        if len(queued) > max(most_queued, 3):
             queued.popleft()()
 
 
@@ -150,25 +155,33 @@ def _prepare(segment: Segment) -> Factors:
     return factors
 
 
-_Tally = tuple[int, Evidence | None, str | None]
+_Tally = tuple[int, Evidence | None, str | None]  # the GEMMs done, what went wrong, and a fingerprint
 
 
 def _run_exact(device: Device, segment: Segment, factors: Factors, injector: FaultInjector, until: float) -> _Tally:
-    product = ExactProduct(factors, device, injector)
-    if segment.phase != "steps":
-        keep_busy(device, product.run, until)
-    # Every process shares this clock, so all the GPUs of a node step together, as they do in training.
-    while not product.runs or (segment.phase == "steps" and time.monotonic() < until):
-        if (into_period := time.monotonic() % (2 * segment.step_seconds)) >= segment.step_seconds:
-            time.sleep(2 * segment.step_seconds - into_period)
-        product.run()
+    gemm = ExactGemm(factors, device, injector)
+    if segment.phase == "steps":
+        _run_in_steps(device, gemm, segment.step_seconds, until)
+    else:
+        keep_busy(device, gemm.run, until)
+    return gemm.runs, gemm.evidence(), None
+
+
+def _run_in_steps(device: Device, gemm: ExactGemm, step_seconds: float, until: float) -> None:
+    """Every process shares this clock, so all the GPUs of a node step together, as they do in training."""
+    period = 2 * step_seconds
+    while not gemm.runs or time.monotonic() < until:
+        into_period = time.monotonic() % period
+        if into_period >= step_seconds:
+            time.sleep(period - into_period)
+        gemm.run()
         device.synchronize()
-    return product.runs, product.evidence(), None
 
 
 def _run_repeated(device: Device, segment: Segment, factors: Factors, injector: FaultInjector, until: float) -> _Tally:
-    product, products = RepeatedProduct(factors, device, injector), 1
-    while product.accurate and product.outputs.wrong is None and (products == 1 or time.monotonic() < until):
-        product.run()
-        products += BATCH
-    return products, product.evidence(), product.fingerprint()
+    gemm = RepeatedGemm(factors, device, injector)
+    done = 1  # the first answer
+    while gemm.accurate and gemm.outputs.wrong is None and (done == 1 or time.monotonic() < until):
+        gemm.run()
+        done += BATCH
+    return done, gemm.evidence(), gemm.fingerprint()

@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric, Stage
-from nodeproof.checks.timer import sample
-from nodeproof.numerics.exact import GemmProblem, draw_factors
-from nodeproof.numerics.formats import FORMATS, safe_ranges
+from nodeproof.checks.timer import AfterSeconds, sample
+from nodeproof.numerics.exact import draw_factors, exact_square_problem
+from nodeproof.numerics.formats import FormatName
 from nodeproof.probes.host import usable_cpus
 from nodeproof.verify.describe import describe
 
@@ -25,29 +25,25 @@ class Settings:
 def run(context: Context, settings: Settings) -> None:
     import torch
 
-    from nodeproof.verify.exact_product import ExactProduct
+    from nodeproof.verify.exact_gemm import ExactGemm
 
     # Each GPU's burn needs a core meanwhile, and one displaced thread would hold all the others up.
     threads = max(1, min(_MAX_THREADS, usable_cpus() - 2 * len(context.inventory.gpus)))
     torch.set_num_threads(threads)
     context.fact("threads", threads)
 
-    def measure(name: str) -> None:
+    def measure(name: FormatName) -> None:
         context.step(name)
-        format, size = FORMATS[name], settings.size
-        left, right = safe_ranges(format, size)
-        problem = GemmProblem(
-            format=format.name, rows=size, columns=size, depth=size, left_range=left, right_range=right
-        )
-        product = ExactProduct(draw_factors(problem, context.seed), context.device, context.saboteur)
+        problem = exact_square_problem(name, settings.size)
+        gemm = ExactGemm(draw_factors(problem, context.seed), context.device, context.saboteur)
 
         def verify() -> bool:
-            product.verify()
-            if evidence := product.evidence():
+            gemm.verify()
+            if evidence := gemm.evidence():
                 context.wrong_answer(describe(evidence), evidence)
             return evidence is None
 
-        timing = sample(product.multiply, verify, seconds=settings.seconds / 2, calls=1, min_samples=4)
+        timing = sample(gemm.multiply, verify, stop=AfterSeconds(settings.seconds / 2, min_samples=4), calls=1)
         context.measure_rate(name, 1000 * problem.tera_operations, timing)
 
     measure("fp64")

@@ -1,5 +1,6 @@
 """Convolutions of chosen shapes, with chosen cuDNN algorithms."""
 
+import statistics
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -21,19 +22,25 @@ class Settings:
 
 
 def run(context: Context, settings: Settings) -> None:
-    from nodeproof.checks.fixed_work import Output, one_case, time_calls
-    from nodeproof.device.nvidia.cudnn import ConvolutionTensors
+    from nodeproof.checks.fixed_work import one_case
 
-    device = context.device
+    on_gpu = context.device.is_gpu
     for case in settings.convolutions:
         name = case.name or f"{case.direction} {'x'.join(map(str, case.images))} by {'x'.join(map(str, case.filters))}"
-        small = replace(case, images=(2, 4, *case.images[2:]), filters=(4, 4, *case.filters[2:]))
+        for_cpu = replace(case, images=(2, 4, *case.images[2:]), filters=(4, 4, *case.filters[2:]))
         with one_case(context, name):
-            operands = ConvolutionTensors(case if device.is_cuda else small, device, context.seed)
-            output = Output(context, *operands.output_shape, dtype=operands.dtype)
-            counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
-            timing = time_calls(context, name, operands.convolver(output.tensor), output, operands.is_right, **counts)
-            context.measure_timed("time", [1e6 * sum(timing.seconds) / len(timing.seconds)], timing, part=name)
+            _measure(context, settings, name, case if on_gpu else for_cpu)
+
+
+def _measure(context: Context, settings: Settings, name: str, case: Convolution) -> None:
+    from nodeproof.checks.fixed_work import PaddedOutput, time_calls
+    from nodeproof.verify.convolution import ConvolutionOperands
+
+    operands = ConvolutionOperands(case, context.device, context.seed)
+    output = PaddedOutput(context, *operands.output_shape, dtype=operands.output_type)
+    counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
+    timing = time_calls(context, name, operands.convolver(output.tensor), output, operands.is_right, **counts)
+    context.measure_timed("time", [1e6 * statistics.fmean(timing.seconds)], timing, part=name)
 
 
 CHECK = Check(

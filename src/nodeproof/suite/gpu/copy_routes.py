@@ -1,6 +1,5 @@
 """Copies along chosen routes between the host and the GPUs, by the copy engines or by kernels."""
 
-import os
 import statistics
 from dataclasses import dataclass
 from typing import Annotated
@@ -12,6 +11,7 @@ from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric, Stage
 from nodeproof.device.shapes import Copy, Route
 from nodeproof.errors import CannotTest
 from nodeproof.support.files import MIB
+from nodeproof.workloads.numa import bind_to_numa_node
 
 _STAND_IN_BYTES = MIB // 4
 
@@ -32,28 +32,27 @@ class Settings:
 
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.checks.fixed_work import one_case
-    from nodeproof.workloads.copies import Mover
+    from nodeproof.workloads.copies import RouteCopier
 
-    if settings.numa is not None:
-        if (node := next((node for node in context.inventory.numa if node.index == settings.numa), None)) is None:
-            raise CannotTest(f"this process may use no CPU of NUMA node {settings.numa}")
-        os.sched_setaffinity(0, node.cpus)  # pages come from the node of the thread that first touches them
-    mover, unreachable = Mover(context, pinned=settings.pinned), []
-    size = settings.bytes if context.device.is_cuda else min(settings.bytes, _STAND_IN_BYTES)
+    if settings.numa is not None and not bind_to_numa_node(context.inventory, settings.numa):
+        raise CannotTest(f"this process may use no CPU of NUMA node {settings.numa}")
+    copier = RouteCopier(context, pinned=settings.pinned)
+    size = settings.bytes if context.device.is_gpu else min(settings.bytes, _STAND_IN_BYTES)
+    counts = {"warm_up": settings.warm_up, "calls": settings.calls, "samples": settings.samples}
+    unreachable = []
     for route in settings.routes or _host_routes([gpu.index for gpu in context.gpus]):
         labels = {"part": route.name, "gpu": route.copies[0].by, "numa": settings.numa}
         with one_case(context, route.name):
-            if not mover.can_reach(route):
+            if not copier.can_reach(route):
                 unreachable.append(route.name)
                 context.fact("unreachable", unreachable)
-                continue
-            if route.engine == "chase":
-                times, timing = mover.latency(route)
+            elif route.engine == "chase":
+                times, timing = copier.latency(route)
                 context.measure_timed("latency", times, timing, **labels)
-                continue
-            counts = {"warm_up": settings.warm_up, "calls": settings.calls, "samples": settings.samples}
-            rates, timing = mover.bandwidth(route, size, **counts)
-            context.measure_timed("bandwidth", [statistics.fmean(rates)] if settings.mean else rates, timing, **labels)
+            else:
+                rates, timing = copier.bandwidth(route, size, **counts)
+                reported = [statistics.fmean(rates)] if settings.mean else rates
+                context.measure_timed("bandwidth", reported, timing, **labels)
 
 
 def _host_routes(gpus: list[int]) -> list[Route]:

@@ -27,13 +27,13 @@ class Settings:
 
 def square_problem(name: FormatName, size: int) -> GemmProblem:
     # A batch of FP64 products must end before the power controller reacts, or its speed varies by several percent.
-    depth = max(32, size // 64 * 16) if name == "fp64" else size
-    return GemmProblem(format=name, rows=size, columns=size, depth=depth, wide=False)
+    k = max(32, size // 64 * 16) if name == "fp64" else size
+    return GemmProblem(format=name, rows=size, columns=size, depth=k, wide=False)
 
 
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.verify.matmul import fitting_size, ignore_overrides
-    from nodeproof.verify.repeated_product import RepeatedProduct
+    from nodeproof.verify.repeated_gemm import RepeatedGemm
 
     ignore_overrides()
     device = context.device
@@ -43,11 +43,11 @@ def run(context: Context, settings: Settings) -> None:
     for entry in formats:
         context.step(entry.name)
         problem = square_problem(entry.name, fitting_size(device, entry, settings.size))
-        product = RepeatedProduct(draw_factors(problem, context.seed), device, context.saboteur)
+        gemm = RepeatedGemm(draw_factors(problem, context.seed), device, context.saboteur)
         # FP8's batches are so short that, after a full rest, some would start before the GPU is awake again.
         rest = partial(time.sleep, settings.rest / 3 if entry.name == "fp8" else settings.rest)
-        timing = product.outputs.time(device, settings.seconds / len(formats), rest)
-        if evidence := product.evidence():
+        timing = gemm.outputs.time(device, settings.seconds / len(formats), rest)
+        if evidence := gemm.evidence():
             timing.verified = False
             context.wrong_answer(describe(evidence), evidence)
         context.measure_rate(entry.name, problem.tera_operations, timing)

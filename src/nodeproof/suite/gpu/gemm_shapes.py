@@ -1,7 +1,8 @@
 """Matrix products of chosen shapes, types and layouts."""
 
+import statistics
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -29,28 +30,29 @@ def run(context: Context, settings: Settings) -> None:
     from nodeproof.verify.matmul import ignore_overrides
 
     ignore_overrides()
-    on_gpu = context.device.is_cuda
-    for product in settings.products:
-        name = product.name or f"{product.type} {product.batch or 1}x{product.m}x{product.n}x{product.k}"
-        small: dict[str, Any] = {side: min(getattr(product, side), _STAND_IN_SIDE) for side in "mnk"}
+    on_gpu = context.device.is_gpu
+    for gemm in settings.products:
+        name = gemm.name or f"{gemm.type} {gemm.count}x{gemm.m}x{gemm.n}x{gemm.k}"
         with one_case(context, name):
-            _measure(
-                context, settings, name, product if on_gpu else replace(product, batch=min(product.batch, 2), **small)
-            )
+            _measure(context, settings, name, gemm if on_gpu else _for_cpu(gemm))
 
 
-def _measure(context: Context, settings: Settings, name: str, product: Gemm) -> None:
-    from nodeproof.checks.fixed_work import Output, time_calls
-    from nodeproof.device.nvidia.cublas import Matrices
+def _for_cpu(gemm: Gemm) -> Gemm:
+    m, n, k = (min(side, _STAND_IN_SIDE) for side in (gemm.m, gemm.n, gemm.k))
+    return replace(gemm, batch=min(gemm.batch, 2), m=m, n=n, k=k)
 
-    matrices = Matrices(product, context.device, context.seed)
-    output = Output(context, matrices.batch, product.n, product.m, dtype=matrices.output_type)
-    multiply = matrices.multiplier(output.tensor, tune=settings.tune)
+
+def _measure(context: Context, settings: Settings, name: str, gemm: Gemm) -> None:
+    from nodeproof.checks.fixed_work import PaddedOutput, time_calls
+    from nodeproof.verify.library_gemm import GemmOperands
+
+    operands = GemmOperands(gemm, context.device, context.seed)
+    output = PaddedOutput(context, *operands.output_shape, dtype=operands.output_type)
+    multiply = operands.multiplier(output.tensor, tune=settings.tune)
     counts = {"warm_up": settings.warm_up, "samples": settings.samples, "calls": settings.calls}
-    timing = time_calls(context, name, multiply, output, matrices.is_right, rest=settings.rest, **counts)
-    work = (8 if product.type == "complex64" else 2) * matrices.batch * product.m * product.n * product.k / 1e12
-    context.measure_rate("rate", work, timing, part=name)
-    context.measure_timed("time", [1e6 * sum(timing.seconds) / len(timing.seconds)], timing, part=name)
+    timing = time_calls(context, name, multiply, output, operands.is_right, rest=settings.rest, **counts)
+    context.measure_rate("rate", gemm.tera_operations, timing, part=name)
+    context.measure_timed("time", [1e6 * statistics.fmean(timing.seconds)], timing, part=name)
 
 
 CHECK = Check(

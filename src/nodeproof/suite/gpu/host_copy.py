@@ -1,6 +1,5 @@
 """Copies between pinned host memory and the GPU."""
 
-import os
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from msgspec import Meta
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Metric
 from nodeproof.support.files import MIB
+from nodeproof.workloads.numa import bind_to_numa_node
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,13 @@ def run(context: Context, settings: Settings) -> None:
     import torch
 
     from nodeproof.checks.outputs import Outputs, PinnedOutputs, distinct_words
+    from nodeproof.device.memory import pinned_for
 
-    # Pages come from the node of the thread that first touches them, so bind before anything is allocated.
-    if local := next((node for node in context.inventory.numa if node.index == context.gpu.numa), None):
-        os.sched_setaffinity(0, local.cpus)
-    context.fact("numa", local.index if local else None)
+    bound = bind_to_numa_node(context.inventory, context.gpu.numa)
+    context.fact("numa", context.gpu.numa if bound else None)
     torch.set_num_threads(1)
     device = context.device
-    words = min(settings.mebibytes * MIB, device.memory()[0] // 8) // 8
+    words = min(settings.mebibytes * MIB, device.memory().free // 8) // 8
     # Each side makes its own copy of the data, so the expected answer never crosses the link.
     on_host = distinct_words(words, context.seed, torch.device("cpu"))
     on_device = distinct_words(words, context.seed, device.torch)
@@ -41,8 +40,8 @@ def run(context: Context, settings: Settings) -> None:
             context.wrong_answer(f"corrupted a copy from {route} over PCIe: {outputs.wrong}", code="copy-corrupted")
         context.measure_rate(name, source.nbytes / 1e9, timing)
 
-    measure("h2d", "host to device", on_host.pin_memory() if device.is_cuda else on_host, Outputs)
-    measure("d2h", "device to host", on_device, PinnedOutputs if device.is_cuda else Outputs)
+    measure("h2d", "host to device", pinned_for(device, on_host), Outputs)
+    measure("d2h", "device to host", on_device, PinnedOutputs if device.is_gpu else Outputs)
 
 
 CHECK = Check(

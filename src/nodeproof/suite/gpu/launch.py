@@ -21,37 +21,41 @@ class Settings:
 def run(context: Context, settings: Settings) -> None:
     import torch
 
-    from nodeproof.device.nvidia import cuda
+    from nodeproof.device.launch import kernel
+    from nodeproof.device.streams import stream_waiter
 
     device = context.device
-    counter, launches = device.empty(1, dtype=torch.int64), [0]
-    tick = cuda.kernel("bandwidth", "tick", counter, blocks=1, threads=1) if device.is_cuda else lambda: counter.add_(1)
-    wait = torch.cuda.current_stream().synchronize if device.is_cuda else lambda: None
+    counter = device.empty(1, dtype=torch.int64)
+    launches = 0
+    tick = kernel("bandwidth", "tick", counter, blocks=1, threads=1) if device.is_gpu else lambda: counter.add_(1)
+    wait = stream_waiter(device)
 
     def launch() -> None:
+        nonlocal launches
         tick()
-        launches[0] += 1
+        launches += 1
 
     def launch_and_wait() -> None:
         launch()
         wait()
 
     def reset() -> None:
+        nonlocal launches
         counter.zero_()
-        launches[0] = 0
+        launches = 0
 
     def measure(name: str, operation: Operation) -> None:
         context.step(name)
         timing = sample(
             context.saboteur.wrap(operation, lambda: counter),
-            lambda: int(counter) == launches[0] >= _CALLS,
+            lambda: int(counter) == launches >= _CALLS,
             seconds=settings.seconds / 2,
             clock=lambda work, calls: wall_clock(work, calls) + wall_clock(wait, 1),
             prepare=reset,
             calls=_CALLS,
         )
         if not timing.verified:
-            context.wrong_answer(f"counted {int(counter)} kernels where {max(_CALLS, launches[0])} were launched")
+            context.wrong_answer(f"counted {int(counter)} kernels where {max(_CALLS, launches)} were launched")
         context.measure_timed(name, [1e6 * seconds for seconds in timing.seconds], timing)
 
     measure("queued", launch)

@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
-from nodeproof.device.clock import wall_clock
+from nodeproof.checks.timer import AfterSamples, sample
+from nodeproof.device.clock import Operation
 
 _BLOCK = 10_000
 
@@ -22,40 +23,47 @@ class Settings:
 
 
 def run(context: Context, settings: Settings) -> None:
+    from nodeproof.device.launch import empty_kernel
+
+    launcher = empty_kernel(context.device)
+    _measure(context, settings, "events", launcher.by_events)
+    time.sleep(settings.rest)
+    _measure(context, settings, "wall", launcher.by_wall_clock)
+
+
+def _measure(context: Context, settings: Settings, name: str, time_launches: Callable[[int], float]) -> None:
+    """An empty kernel has no output. An untimed count after each block shows that the stream does its work."""
     import torch
 
-    from nodeproof.device.nvidia.bare_launch import BareLaunch
-
+    context.step(name)
     counter = context.device.empty(1, dtype=torch.int64)
+    blocks: list[tuple[int, float]] = []  # the launches and the seconds of each
 
-    def measure(name: str, launches: Callable[[int], float]) -> None:
-        """An empty kernel has no output. An untimed count after each block shows that the stream does its work."""
-        context.step(name)
-        launches(settings.warm_up)
+    def prepare() -> None:
+        time_launches(settings.warm_up)
         counter.zero_()
         context.device.synchronize()
-        seconds, counts = 0.0, []
 
-        def all_blocks() -> None:
-            nonlocal seconds
-            for first in range(0, settings.launches, _BLOCK):
-                counts.append(min(_BLOCK, settings.launches - first))
-                seconds += launches(counts[-1])
-                counter.add_(counts[-1])
-                context.device.synchronize()
+    def launch_all() -> None:
+        for first in range(0, settings.launches, _BLOCK):
+            count = min(_BLOCK, settings.launches - first)
+            blocks.append((count, time_launches(count)))
+            counter.add_(count)
+            context.device.synchronize()
 
-        context.saboteur.wrap(all_blocks, lambda: counter)()
-        if not (verified := int(counter) == (expected := max(sum(counts), settings.launches))):
+    def clock(operation: Operation, _: int) -> float:
+        operation()
+        return sum(seconds for _, seconds in blocks)
+
+    def verify() -> bool:
+        expected = max(sum(count for count, _ in blocks), settings.launches)
+        if int(counter) != expected:
             context.wrong_answer(f"counted to {int(counter)} in place of {expected} between its empty kernels")
-        context.measure(name, [1e6 * seconds / settings.launches], verified=verified)
+        return int(counter) == expected
 
-    def on_cpu(count: int) -> float:
-        return wall_clock(lambda: None, count)
-
-    bare = BareLaunch() if context.device.is_cuda else None
-    measure("events", bare.by_events if bare else on_cpu)
-    time.sleep(settings.rest)
-    measure("wall", bare.by_wall_clock if bare else on_cpu)
+    operation = context.saboteur.wrap(launch_all, lambda: counter)
+    timing = sample(operation, verify, stop=AfterSamples(1), clock=clock, prepare=prepare, calls=1, warm_up=0)
+    context.measure(name, [1e6 * timing.seconds[0] / settings.launches], verified=timing.verified)
 
 
 CHECK = Check(

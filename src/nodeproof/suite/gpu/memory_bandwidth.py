@@ -22,20 +22,19 @@ def run(context: Context, settings: Settings) -> None:
     import torch
 
     from nodeproof.checks.outputs import Outputs
-    from nodeproof.device.nvidia import cuda
+    from nodeproof.device.launch import kernel
 
     device = context.device
-    vectors = min(settings.mebibytes * MIB, device.memory()[0] // 10) // 16
+    vectors = min(settings.mebibytes * MIB, device.memory().free // 10) // 16
+    blocks = -(-vectors // _THREADS)
     torch.manual_seed(context.seed)
     # Whole numbers make the triad exact, whether or not its multiplication and addition are fused.
     b, c = (device.empty(4 * vectors, dtype=torch.float32).random_(-(2**21), 2**21) for _ in range(2))
 
     def measure(name: str, expected: torch.Tensor, *inputs: torch.Tensor) -> None:
         def write(out: torch.Tensor) -> None:
-            if device.is_cuda:
-                cuda.kernel(
-                    "bandwidth", name, out, *inputs, vectors, blocks=-(-vectors // _THREADS), threads=_THREADS
-                )()
+            if device.is_gpu:
+                kernel("bandwidth", name, out, *inputs, vectors, blocks=blocks, threads=_THREADS)()
             elif name == "copy":
                 out.copy_(b)
             else:

@@ -25,27 +25,38 @@ class Settings:
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.verify.memory import MemoryTest
 
-    device, gpu = context.device, context.gpu
-    free, total = device.memory()
-    share, health = settings.share, context.before.gpu(gpu.index)
-    if device.is_cuda:
-        free -= _RESERVE
-    if device.is_cuda and not gpu.mig:
-        total = max(total, gpu.memory_bytes or 0)
-        # A job that is resting may want more at any moment, and a GPU without memory of its own shares the host's.
-        if gpu.memory_bytes is None or (health and (health.memory_used_bytes or 0) > _BYSTANDER):
-            share = min(share, 0.5)
-    test, start, evidence, passes = MemoryTest(device, int(free * share), context.saboteur), context.now(), None, 0
+    wanted, total = _bytes_to_test(context, settings.share)
+    test = MemoryTest(context.device, wanted, context.saboteur)
+    start = context.now()
+    evidence = None
+    passes = 0
     for seed in itertools.count(context.seed):
         for pattern in pattern_round(seed):
             context.step(f"{pattern} pattern")
-            evidence, passes = evidence or test.run(pattern), passes + 1
+            evidence = evidence or test.run(pattern)
+            passes += 1
         if evidence or context.now() - start >= settings.seconds:
             break
     if evidence:
         context.wrong_answer(describe(evidence), evidence, code="memory-error")
     context.fact("bytes", test.bytes)
     context.measure("covered", [test.bytes / total] * passes, verified=not evidence, start=start, end=context.now())
+
+
+def _bytes_to_test(context: Context, share: float) -> tuple[int, int]:
+    """And the bytes that there are in all."""
+    gpu = context.gpu
+    free, total = context.device.memory()
+    if not context.device.is_gpu:
+        return int(free * share), total
+    if not gpu.mig:
+        total = max(total, gpu.memory_bytes or 0)
+        health = context.before.gpu(gpu.index)
+        used_by_others = health.memory_used_bytes if health else None
+        # A job that is resting may want more at any moment, and a GPU without memory of its own shares the host's.
+        if gpu.memory_bytes is None or (used_by_others or 0) > _BYSTANDER:
+            share = min(share, 0.5)
+    return int((free - _RESERVE) * share), total
 
 
 CHECK = Check(

@@ -19,18 +19,19 @@ class Settings:
 
 
 def run(context: Context, settings: Settings) -> None:
-    import torch
-
     from nodeproof.checks.outputs import Outputs, distinct_words
+    from nodeproof.device.streams import can_access_peer
 
-    devices, numbers = context.devices, [gpu.index for gpu in context.gpus]
-    words = min(settings.mebibytes * MIB, *(device.memory()[0] // 8 for device in devices)) // 8
+    devices = context.devices
+    numbers = [gpu.index for gpu in context.gpus]
+    words = min(settings.mebibytes * MIB, *(device.memory().free // 8 for device in devices)) // 8
     data = [distinct_words(words, context.seed, device.torch) for device in devices]
-    pairs, through_host = list(itertools.permutations(range(len(devices)), 2)), []
+    pairs = list(itertools.permutations(range(len(devices)), 2))
+    through_host = []
     for source, target in pairs:
         sender, receiver = numbers[source], numbers[target]
         context.step(f"GPU {sender} to GPU {receiver}")
-        if devices[source].is_cuda and not torch.cuda.can_device_access_peer(source, target):
+        if not can_access_peer(devices[source], devices[target]):
             through_host.append([sender, receiver])
         outputs = Outputs(data[target], partial(lambda sent, out: out.copy_(sent), data[source]), context.saboteur)
         timing = outputs.time(devices[source], settings.seconds / len(pairs))

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric
+from nodeproof.device.clock import Operation
 from nodeproof.errors import CannotTest
 from nodeproof.support.files import GIB, MIB
 
@@ -27,38 +28,40 @@ class Settings:
 def run(context: Context, settings: Settings) -> None:
     import torch
 
-    from nodeproof.checks.fixed_work import Output, time_calls
-    from nodeproof.device.nvidia import cuda
+    from nodeproof.checks.fixed_work import PaddedOutput, time_calls
+    from nodeproof.device.launch import kernel
 
     device = context.device
-    count = (settings.bytes if device.is_cuda else min(settings.bytes, MIB)) // 8
-    if 4.5 * 8 * count > device.memory()[0]:
+    count = (settings.bytes if device.is_gpu else min(settings.bytes, MIB)) // 8
+    if 4.5 * 8 * count > device.memory().free:
         raise CannotTest(f"four arrays of {settings.bytes:,} bytes do not fit in its memory")
     torch.manual_seed(context.seed)
     b, c = (device.empty(count, dtype=torch.float64).random_(-(2**48), 2**48) for _ in range(2))  # so all is exact
-    output = Output(context, count, dtype=torch.float64)
+    output = PaddedOutput(context, count, dtype=torch.float64)
 
     def answer(name: str, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return x if name == "copy" else 3 * x if name == "scale" else torch.add(x, y, alpha=1 if name == "add" else 3)
+        if name == "copy":
+            return x
+        if name == "scale":
+            return 3 * x
+        return torch.add(x, y, alpha=1 if name == "add" else 3)
 
     def is_right(name: str, found: torch.Tensor) -> bool:
         parts = zip(*(tensor.chunk(8) for tensor in (found, b, c)), strict=True)
         return all(torch.equal(part, answer(name, x, y)) for part, x, y in parts)
 
-    def kernel(name: str, threads: int) -> cuda.Launch:
-        def on_cpu() -> None:
-            output.tensor.copy_(answer(name, b, c))
-
-        if not device.is_cuda:
-            return on_cpu
+    def operation(name: str, threads: int) -> Operation:
+        if not device.is_gpu:
+            return lambda: output.tensor.copy_(answer(name, b, c))
         blocks = -(-count // 2 // threads)
-        return cuda.kernel("transfers", name, output.tensor, b, c, count // 2, blocks=blocks, threads=threads)
+        return kernel("transfers", name, output.tensor, b, c, count // 2, blocks=blocks, threads=threads)
 
     for name, arrays in _ARRAYS.items():
         for threads in settings.threads:
-            context.step(what := f"{name} with {threads} threads")
+            what = f"{name} with {threads} threads"
+            context.step(what)
             counts = {"warm_up": settings.warm_up, "samples": 1, "calls": settings.calls}
-            timing = time_calls(context, what, kernel(name, threads), output, partial(is_right, name), **counts)
+            timing = time_calls(context, what, operation(name, threads), output, partial(is_right, name), **counts)
             context.measure_rate(name, arrays * b.nbytes / 1e9, timing, part=f"{threads} threads")
 
 

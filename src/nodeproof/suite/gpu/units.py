@@ -14,7 +14,7 @@ from nodeproof.records.facts import SLOWEST_SMS
 from nodeproof.verify.describe import describe
 
 _MIN_ROUNDS = 3
-_HEATING_PRODUCTS = 4
+_HEATING_GEMMS = 4
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,20 @@ class Settings:
 
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.checks.injection import FaultInjector
-    from nodeproof.verify.exact_product import ExactProduct
+    from nodeproof.verify.exact_gemm import ExactGemm
     from nodeproof.verify.units import UnitTest
     from nodeproof.workloads.burn import sustained_problem
 
     device = context.device
     test = UnitTest(device, context.saboteur)
-    heater = ExactProduct(draw_factors(sustained_problem(device, 8192), context.seed), device, FaultInjector())
+    heater = ExactGemm(draw_factors(sustained_problem(device, 8192), context.seed), device, FaultInjector())
     fastest: dict[str, dict[int, int]] = {unit: {} for unit in test.units}  # nanoseconds, by unit and SM
-    faulty, start = set[str](), context.now()
+    faulty: set[str] = set()
+    start = context.now()
     for rounds in itertools.count(1):
         context.step(f"round {rounds}")
         for unit in test.units:
-            for _ in range(_HEATING_PRODUCTS):
+            for _ in range(_HEATING_GEMMS):
                 heater.run()
             outcome = test.run(unit, (context.seed + rounds * 0x9E3779B9) % 2**32)
             for sm, nanoseconds in outcome.nanoseconds.items():
@@ -51,11 +52,17 @@ def run(context: Context, settings: Settings) -> None:
         context.wrong_answer(describe(evidence), evidence)
     span = {"start": round(start, 3), "end": round(context.now(), 3)}
     context.measure("sms_covered", [min(map(len, fastest.values())) / test.sms] * rounds, verified=not faulty, **span)
+    context.fact("sms", test.sms)
+    _report_slowest(context, fastest, not faulty, span)
+
+
+def _report_slowest(
+    context: Context, fastest: dict[str, dict[int, int]], verified: bool, span: dict[str, float]
+) -> None:
     slowest = {unit: max(times, key=times.__getitem__) for unit, times in fastest.items() if times}
     for unit, sm in slowest.items():
         ratio = fastest[unit][sm] / max(1, statistics.median(fastest[unit].values()))
-        context.measure("slowest_sm", [ratio], part=unit, verified=not faulty, **span)
-    context.fact("sms", test.sms)
+        context.measure("slowest_sm", [ratio], part=unit, verified=verified, **span)
     context.fact(SLOWEST_SMS, slowest)
 
 

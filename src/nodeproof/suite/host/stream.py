@@ -9,7 +9,6 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import FOLLOWS_SUPERBENCH, Check, Metric, Stage
-from nodeproof.checks.timer import sample
 from nodeproof.errors import CannotTest
 from nodeproof.probes.host import available_memory
 from nodeproof.support.files import MIB
@@ -31,53 +30,30 @@ class Settings:
 def run(context: Context, settings: Settings) -> None:
     import torch
 
-    from nodeproof.workloads.host_stream import Share
+    from nodeproof.workloads.host_stream import CoreArrays, measure_kernel, measure_latency_from
 
     torch.set_num_threads(1)
-    allowed, nodes = os.sched_getaffinity(0), {node.index: node.cpus for node in context.inventory.numa}
-    cores = list(settings.cores or sorted(allowed))
-    if not allowed.issuperset(cores) or not nodes.keys() >= set(settings.memory):
-        raise CannotTest("this process may not use all of the chosen cores and NUMA nodes")
+    cores = list(settings.cores or sorted(os.sched_getaffinity(0)))
+    homes = _homes(context, cores, settings.memory)
     size = min(settings.mebibytes * MIB, available_memory() // 8)
-    homes = [nodes[settings.memory[n % len(settings.memory)]] if settings.memory else [c] for n, c in enumerate(cores)]
+    count = size // 8 // len(cores)
     context.fact("threads", len(cores))
     with ThreadPoolExecutor(len(cores)) as pool:  # torch lets go of the interpreter's lock while it computes
-        shares = list(
-            pool.map(lambda core, home: Share(core, home, size // 8 // len(cores), context.seed), cores, homes)
-        )
-
-        def measure(kernel: Kernel) -> None:
-            context.step(kernel)
-            passes = [context.saboteur.wrap(share.operation(kernel), share.written) for share in shares]
-            timing = sample(
-                lambda: list(pool.map(lambda one_pass: one_pass(), passes)),
-                lambda: all(list(pool.map(lambda share: share.is_right(kernel), shares))),
-                prepare=lambda: list(pool.map(lambda share: share.prepare(kernel), shares)),
-                seconds=0,
-                calls=1,
-                min_samples=settings.samples,
-            )
-            if not timing.verified:
-                context.wrong_answer(f"gave a wrong answer in a {kernel} over its memory", code="memory-error")
-            moved = _ARRAYS[kernel] * sum(share.bytes for share in shares)
-            context.measure_rate(kernel, moved / 1e9, timing)
-            context.fact(kernel, {"bytes": moved, "seconds": timing.seconds})
-
+        shares = list(pool.map(lambda core, home: CoreArrays(core, home, count, context.seed), cores, homes))
         for kernel in settings.kernels:
-            measure(kernel)
+            measure_kernel(context, pool, shares, kernel, _ARRAYS[kernel], settings.samples)
     if settings.latency:
-        _chase(context, cores[0], homes[0], size, settings.memory[0] if settings.memory else 0)
+        measure_latency_from(context, cores[0], homes[0], size, numa=settings.memory[0] if settings.memory else 0)
 
 
-def _chase(context: Context, core: int, home: list[int], size: int, numa: int) -> None:
-    import numpy as np
-
-    from nodeproof.suite.host.memory import measure_latency
-
-    os.sched_setaffinity(0, home)
-    memory = np.ones(size // 8, np.int64)
-    os.sched_setaffinity(0, {core})
-    measure_latency(context, numa, memory, 0.2)
+def _homes(context: Context, cores: list[int], memory: tuple[int, ...]) -> list[list[int]]:
+    """For each core, the CPUs of the NUMA node that is to hold its arrays."""
+    nodes = {node.index: node.cpus for node in context.inventory.numa}
+    if not os.sched_getaffinity(0).issuperset(cores) or not nodes.keys() >= set(memory):
+        raise CannotTest("this process may not use all of the chosen cores and NUMA nodes")
+    if not memory:
+        return [[core] for core in cores]
+    return [nodes[memory[number % len(memory)]] for number in range(len(cores))]
 
 
 CHECK = Check(

@@ -6,13 +6,14 @@ from nodeproof.workloads.models.settings import MEMORY, TIMES, TorchSettings
 
 
 def run(context: Context, settings: TorchSettings) -> None:
+    from nodeproof.workloads.models.bench import ModelBench
     from nodeproof.workloads.models.inference import Inference
-    from nodeproof.workloads.models.suite import Suite, jobs, prepare
+    from nodeproof.workloads.models.setup import model_specs, prepare
 
     prepare(context, settings)
-    suite = Suite(context, settings)
-    for job in jobs(context, settings, context.device):
-        suite.run(job, lambda sized: Inference(sized, settings), job.dtype.itemsize)
+    bench = ModelBench(context, settings)
+    for spec in model_specs(context, settings, context.device):
+        bench.run(spec, lambda sized: Inference(sized, settings), spec.dtype.itemsize)
 
 
 CHECK = Check(

@@ -8,7 +8,6 @@ from msgspec import Meta
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check
-from nodeproof.errors import CannotTest, unknown_name
 from nodeproof.workloads.models.settings import EXPORT_BATCH, PRECISIONS, TIMES, LoopSettings
 
 
@@ -24,32 +23,18 @@ class Settings(LoopSettings):
 
 def run(context: Context, settings: Settings) -> None:
     from nodeproof.device.device import Device
-    from nodeproof.workloads.models.export import OnnxInference, installed_providers, starts
-    from nodeproof.workloads.models.suite import Suite, jobs, prepare
+    from nodeproof.workloads.models.bench import ModelBench
+    from nodeproof.workloads.models.export import OnnxInference, choose_providers, installed_providers
+    from nodeproof.workloads.models.setup import model_specs, prepare
 
     installed = installed_providers()
     prepare(context, settings)
-    providers = [_spelt(name, installed) for name in settings.providers] or [
-        name for name in installed if starts(name) and (context.gpus or name == "CPU")
-    ]
-    if context.gpus and providers == ["CPU"] and not settings.providers:
-        message = f"model.onnx ran on the CPU: ONNX Runtime has no provider that starts on GPU {context.gpu_index}."
-        action = "Replace the package onnxruntime with an onnxruntime-gpu that suits this CUDA and cuDNN."
-        context.observe("not-run", "no-gpu-provider", message, action)
-    elif len(providers) > 1 and not settings.providers:
-        providers.remove("CPU")  # it would say nothing of the GPU
-    suite = Suite(context, settings)
-    for job in jobs(context, settings, Device.cpu(), EXPORT_BATCH):
-        for provider in dict.fromkeys(providers):
+    providers = choose_providers(context, settings.providers, installed)
+    bench = ModelBench(context, settings)
+    for spec in model_specs(context, settings, Device.cpu(), EXPORT_BATCH):
+        for provider in providers:
             build = partial(OnnxInference, provider=provider, optimization=settings.optimization)
-            suite.run(job, build, job.dtype.itemsize, part=f"{job.label}/{provider}")
-
-
-def _spelt(name: str, installed: list[str]) -> str:
-    known = {provider.lower(): provider for provider in installed}
-    if (short := name.lower().removesuffix("executionprovider")) not in known:
-        raise CannotTest(unknown_name("provider", name, installed))
-    return known[short]
+            bench.run(spec, build, spec.dtype.itemsize, part=f"{spec.label}/{provider}")
 
 
 CHECK = Check(

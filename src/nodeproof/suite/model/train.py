@@ -6,13 +6,14 @@ from nodeproof.workloads.models.settings import MEMORY, TIMES, TrainSettings
 
 
 def run(context: Context, settings: TrainSettings) -> None:
-    from nodeproof.workloads.models.suite import Suite, jobs, prepare
+    from nodeproof.workloads.models.bench import ModelBench
+    from nodeproof.workloads.models.setup import model_specs, prepare
     from nodeproof.workloads.models.training import Training, bytes_per_parameter
 
     prepare(context, settings)
-    suite = Suite(context, settings)
-    for job in jobs(context, settings, context.device):
-        suite.run(job, lambda sized: Training(sized, settings), bytes_per_parameter(job, settings))
+    bench = ModelBench(context, settings)
+    for spec in model_specs(context, settings, context.device):
+        bench.run(spec, lambda sized: Training(sized, settings), bytes_per_parameter(spec, settings))
 
 
 CHECK = Check(

@@ -44,7 +44,8 @@ def masked_example(
     count = min(MAX_MASKED, words, max(1, round(0.15 * len(tokens))))
     chosen = np.sort(random.permutation(words)[:count])
     masked = chosen + 1 + (chosen >= len(first))
-    labels, fate = tokens[masked], random.random(count)
+    labels = tokens[masked]
+    fate = random.random(count)
     replaced = np.where(fate < 0.9, labels, random.integers(vocabulary.size, size=count))
     tokens[masked] = np.where(fate < 0.8, vocabulary.mask, replaced)
     segments = (np.arange(len(tokens)) >= len(first) + 2).astype(np.int8)

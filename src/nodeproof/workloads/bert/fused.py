@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nodeproof.device.nvidia.cuda import kernel
+from nodeproof.device.device import Device
+from nodeproof.device.launch import kernel
 from nodeproof.workloads.bert.model import Batch
 from nodeproof.workloads.bert.operands import Function, GemmInputs, input_gradient, project, weight_gradient
 from nodeproof.workloads.bert.shape import MAX_LENGTH, PROJECTIONS, layer_prefix
@@ -40,11 +41,12 @@ class FusedEncoder:
         self._weights = weights
         device = weights.values.device
         self._operands = GemmInputs(fp8, _OPERANDS_IN_A_LAYER * weights.shape.layers, device)
-        self._resident_blocks = 3 * torch.cuda.get_device_properties(device).multi_processor_count
+        self._resident_blocks = 3 * Device(device).multiprocessors
 
     def __call__(self, x: Tensor, batch: Batch, dropout: float) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The output at the picked rows, and the backward pass, which can run once."""
-        layers, starts = self._weights.shape.layers, batch.starts.int()
+        layers = self._weights.shape.layers
+        starts = batch.starts.int()
         seeds = torch.randint(1 << 62, (layers, 2), device=x.device)
         self._operands.rescale()
         tape = []
@@ -65,7 +67,8 @@ class FusedEncoder:
     def _layer(
         self, prefix: str, x: Tensor, starts: Tensor, picked: Tensor | None, seeds: Tensor, dropout: float
     ) -> tuple[Tensor, Callable[[Parts], Parts]]:
-        tokens, threshold = len(x), round(dropout * 65536)
+        tokens = len(x)
+        threshold = round(dropout * 65536)
         qkv, qkv_back = self._linear(prefix + PROJECTIONS[0], "copy", x, stacked=3)
         context, attend_back = attend(qkv, self._weights.shape.heads, starts, dropout)
         if picked is not None:
@@ -93,12 +96,14 @@ class FusedEncoder:
         self, name: str, function: Function, x: Tensor, stacked: int = 1
     ) -> tuple[Tensor, Callable[..., Tensor]]:
         """A dense layer on function(x). Its backward pass likewise takes a function and that function's inputs."""
-        weights, make = self._weights, self._operands.make
+        weights = self._weights
+        make = self._operands.make
         (matrix, bias), (matrix_gradient, bias_gradient) = (
             [weights.view(buffer, f"{name}.{part}", stacked) for part in ("weight", "bias")]
             for buffer in (weights.values, weights.gradients)
         )
-        weight, operand = make(f"{name} weight", "weight", matrix), make(f"{name} input", function, x)
+        weight = make(f"{name} weight", "weight", matrix)
+        operand = make(f"{name} input", function, x)
         out = project(operand, weight, bias.bfloat16())
         kept = operand._replace(rows=operand.columns.T)  # lets the other FP8 copy go
 
@@ -113,17 +118,22 @@ class FusedEncoder:
         self, name: str, branch: Tensor, residual: Tensor, seed: Tensor, threshold: int
     ) -> tuple[Tensor, Callable[[Parts], Tensor]]:
         """Normalise residual + dropout(branch). The backward pass gives the gradient of that sum."""
-        weights, rows, groups = self._weights, len(branch), branch.shape[1] // 8
+        weights = self._weights
+        rows = len(branch)
+        groups = branch.shape[1] // 8
         (gain, shift), gradients = (
             [weights.view(buffer, f"{name}.LayerNorm.{part}") for part in ("weight", "bias")]
             for buffer in (weights.values, weights.gradients)
         )
-        out, normalised, inverse = torch.empty_like(branch), torch.empty_like(branch), gain.new_empty(rows)
+        out = torch.empty_like(branch)
+        normalised = torch.empty_like(branch)
+        inverse = gain.new_empty(rows)
         arguments = (branch, residual, gain, shift, out, normalised, inverse, seed, threshold, groups)
         kernel("bert", "add_norm", *arguments, blocks=rows // 4, threads=128)()
 
         def backward(parts: Parts) -> Tensor:
-            result, blocks = torch.empty_like(normalised), min(self._resident_blocks, rows // 4)
+            result = torch.empty_like(normalised)
+            blocks = min(self._resident_blocks, rows // 4)
             tensors = (*parts, normalised, inverse, gain, result, *gradients)
             kernel("bert", "add_norm_backward", *tensors, rows, groups, blocks=blocks, threads=128)()
             return result

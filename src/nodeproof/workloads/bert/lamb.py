@@ -5,19 +5,19 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from nodeproof.device.nvidia.cuda import kernel
+from nodeproof.device.device import Device
+from nodeproof.device.launch import kernel
+from nodeproof.device.memory import upload_without_waiting
 from nodeproof.workloads.bert.recipe import Recipe
 from nodeproof.workloads.bert.weights import CHUNK, Weights
 
 
-def upload(values: Tensor, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for the work that is queued there."""
-    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
-
-
 class Lamb:
     def __init__(self, weights: Weights, recipe: Recipe, fused: bool) -> None:
-        self._weights, self._recipe, self._fused = weights, recipe, fused
+        self._weights = weights
+        self._recipe = recipe
+        self._device = Device(weights.values.device)
+        self._fused = fused
         self.means, self.squares = torch.zeros_like(weights.values), torch.zeros_like(weights.values)
         self.steps = 0
         self._first_chunks = torch.tensor(weights.matrix_bounds, device=weights.values.device) // CHUNK
@@ -29,13 +29,17 @@ class Lamb:
         corrections = [1 / (1 - beta**self.steps) for beta in self._recipe.betas]
         # In two stages, since the CPU sums a long vector's squares with too few digits.
         norm: Tensor = self._weights.gradients.view(-1, CHUNK).norm(dim=1).norm()
-        (self._fused_step if self._fused else self._plain_step)(rate, corrections, norm)
+        if self._fused:
+            self._fused_step(rate, corrections, norm)
+        else:
+            self._plain_step(rate, corrections, norm)
         return norm
 
     def _plain_step(self, rate: float, corrections: list[float], norm: Tensor) -> None:
         weights, recipe = self._weights, self._recipe
         for start, end in pairwise([*weights.matrix_bounds, len(weights.values)]):
-            values, gradient = weights.values[start:end], weights.gradients[start:end] / norm.clamp(min=1)
+            values = weights.values[start:end]
+            gradient = weights.gradients[start:end] / norm.clamp(min=1)
             mean = self.means[start:end].lerp_(gradient, 1 - recipe.betas[0])
             square = self.squares[start:end].lerp_(gradient.square_(), 1 - recipe.betas[1])
             update = (mean * corrections[0]).div_((square * corrections[1]).sqrt_().add_(recipe.epsilon))
@@ -46,11 +50,14 @@ class Lamb:
             values.sub_(update, alpha=rate)
 
     def _fused_step(self, rate: float, corrections: list[float], norm: Tensor) -> None:
-        weights, recipe, values = self._weights, self._recipe, self._weights.values
+        weights, recipe = self._weights, self._recipe
+        values = weights.values
         numbers = [rate, *recipe.betas, *corrections, recipe.epsilon, recipe.weight_decay]
-        state = (self.means, self.squares, upload(torch.tensor(numbers), values.device))
-        chunks, matrix_chunks = len(values) // CHUNK, weights.matrix_bounds[-1] // CHUNK
-        sums, ratios = values.new_empty(chunks, 2), values.new_empty(chunks)
+        state = (self.means, self.squares, upload_without_waiting(self._device, torch.tensor(numbers)))
+        chunks = len(values) // CHUNK
+        matrix_chunks = weights.matrix_bounds[-1] // CHUNK
+        sums = values.new_empty(chunks, 2)
+        ratios = values.new_empty(chunks)
         kernel("bert_lamb", "moments", values, weights.gradients, *state, norm, sums, blocks=chunks, threads=256)()
         matrices = len(self._first_chunks) - 1
         kernel("bert_lamb", "trust", sums, self._first_chunks, ratios, blocks=matrices, threads=256)()

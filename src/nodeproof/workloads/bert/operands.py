@@ -1,11 +1,11 @@
-"""Matrix products in bf16 or FP8, and the kernels that prepare their operands."""
+"""GEMMs in bf16 or FP8, and the kernels that prepare their operands."""
 
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from nodeproof.device.nvidia.cuda import kernel
+from nodeproof.device.launch import kernel
 
 Function = Literal["weight", "copy", "gelu", "gelu_backward", "dropout_backward", "join_backward"]
 _HEADROOM = 2  # how far a tensor may grow from one step to the next before FP8 clips it
@@ -35,15 +35,18 @@ class GemmInputs:
         first = inputs[0]
         if function == "copy" and not self.fp8:
             return GemmInput(first, first.T)
-        rows, columns = len(first), first.shape[1] * (3 if function == "join_backward" else 1)
+        rows = len(first)
+        columns = first.shape[1] * (3 if function == "join_backward" else 1)
         if self.fp8:
             # Gradients need range more than digits.
             dtype = torch.float8_e4m3fn if bias_gradient is None else torch.float8_e5m2
             scaling = self._site(site, dtype)
-            out, turned = first.new_empty(rows, columns, dtype=dtype), first.new_empty(columns, rows, dtype=dtype)
-            operand = GemmInput(out, turned, scaling[0])
+            out = first.new_empty(rows, columns, dtype=dtype)
+            transposed = first.new_empty(columns, rows, dtype=dtype)
+            operand = GemmInput(out, transposed, scaling[0])
         else:
-            scaling, out = self._scaling, first.new_empty(rows, columns, dtype=torch.bfloat16)
+            scaling = self._scaling
+            out = first.new_empty(rows, columns, dtype=torch.bfloat16)
             operand = GemmInput(out, out.T)
         name = f"{function}_{'fp8' if self.fp8 else 'bf16'}"
         sources: list[Tensor | int] = [*inputs, *[0] * (3 - len(inputs))]

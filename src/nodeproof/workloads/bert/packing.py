@@ -28,14 +28,17 @@ class Lane:
     """
 
     def __init__(self, source: Source, index: int, lanes: int, place: Place | None = None) -> None:
-        self._source, self._index, self._lanes = source, index, lanes
+        self._source = source
+        self._index = index
+        self._lanes = lanes
         self.place = place or Place()
         blocks = {number: source(number) for number in {number for number, _ in self.place.waiting}}
         self._waiting = [blocks[number][index] for number, index in self.place.waiting]
 
     def pack(self) -> list[Example]:
         """The oldest examples while any would fit, and then those that fill the rest best."""
-        pack, room = [], PACK_TOKENS
+        pack = []
+        room = PACK_TOKENS
         while room:
             self._refill()
             choice = 0
@@ -60,11 +63,13 @@ class Lane:
 
 def batches_of(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]]:
     """Every example once and in order, for evaluation."""
-    batch, room = list[Example](), tokens
+    batch: list[Example] = []
+    room = tokens
     for example in examples:
         if len(example.tokens) > room:
             yield batch
-            batch, room = [], tokens
+            batch = []
+            room = tokens
         batch.append(example)
         room -= len(example.tokens)
     if batch:
@@ -99,7 +104,10 @@ def _lengths(examples: Sequence[Example], tokens: int) -> list[int]:
     """Spare tokens form sequences of their own. No loss reads them, so they add nothing to any gradient."""
     lengths = [len(example.tokens) for example in examples]
     whole, rest = divmod(tokens - sum(lengths), MAX_LENGTH)
-    return lengths + [MAX_LENGTH] * whole + [rest] * (rest > 0)
+    lengths += [MAX_LENGTH] * whole
+    if rest:
+        lengths.append(rest)
+    return lengths
 
 
 def lay_out(examples: Sequence[Example], slots: Slots) -> Integers:
@@ -114,9 +122,13 @@ def lay_out(examples: Sequence[Example], slots: Slots) -> Integers:
     labels[:] = random_next[:] = IGNORED
     used = 0
     for index, example in enumerate(examples):
-        start, end, more = starts[index], starts[index + 1], used + len(example.masked)
-        tokens[start:end], segments[start:end] = example.tokens, example.segments
-        picked[used:more], labels[used:more] = start + example.masked, example.labels
-        picked[slots.masked + index], random_next[index] = start, example.random_next
+        start, end = starts[index], starts[index + 1]
+        more = used + len(example.masked)
+        tokens[start:end] = example.tokens
+        segments[start:end] = example.segments
+        picked[used:more] = start + example.masked
+        labels[used:more] = example.labels
+        picked[slots.masked + index] = start
+        random_next[index] = example.random_next
         used = more
     return whole

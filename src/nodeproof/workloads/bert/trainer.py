@@ -7,18 +7,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nodeproof.device.clock import Operation
 from nodeproof.device.device import Device
+from nodeproof.device.graphs import capture_graph
+from nodeproof.device.memory import release_cache, upload_without_waiting
 from nodeproof.workloads.bert import model
 from nodeproof.workloads.bert.examples import Example
 from nodeproof.workloads.bert.fused import FusedEncoder
-from nodeproof.workloads.bert.lamb import Lamb, upload
+from nodeproof.workloads.bert.lamb import Lamb
 from nodeproof.workloads.bert.packing import IGNORED, Slots, lay_out
 from nodeproof.workloads.bert.recipe import Recipe
 from nodeproof.workloads.bert.shape import Precision, Shape
 from nodeproof.workloads.bert.weights import Weights
 
 # FP8 scales come from earlier passes, and a gradient's scale is right only once those that feed it are.
-_REHEARSALS = 3
+_WARM_UP_PASSES = 3
 
 
 class Step(NamedTuple):
@@ -53,12 +56,14 @@ class Trainer:
         graph: bool = True,
         all_reduce_sum: Callable[[Tensor], object] = lambda _: None,
     ) -> None:
-        self.weights, self._recipe, self._add_up = weights, recipe, all_reduce_sum
+        self.weights = weights
+        self._recipe = recipe
+        self._all_reduce_sum = all_reduce_sum
         self._device = Device(weights.values.device)
         self._encoder = None if precision == "fp32" else FusedEncoder(weights, fp8=precision == "fp8")
         self.optimiser = Lamb(weights, recipe, fused=self._encoder is not None)
         self._wants_graph = graph and self._encoder is not None
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._replay_graph: Operation | None = None
         # A graph replays on fixed addresses, so its inputs and outputs live here.
         self._slots = Slots(tokens)
         self._input = weights.values.new_empty(0, dtype=torch.int64)
@@ -69,7 +74,8 @@ class Trainer:
         """Queue a whole step. The function that it gives waits for the result, so the host can work meanwhile."""
         self.find_gradients(micro_batches, halt)
         self._gradient_norm.copy_(self.optimiser.step())
-        totals, wait = self._totals.to("cpu", non_blocking=True, copy=True), self._device.mark()
+        totals = self._totals.to("cpu", non_blocking=True, copy=True)
+        wait = self._device.mark()
 
         def result() -> Step:
             wait()
@@ -83,24 +89,25 @@ class Trainer:
         lengths = [len(example.tokens) for example in examples]
         masked = sum(len(example.masked) for example in examples)
         totals = [masked, len(lengths), sum(lengths), sum(length * length for length in lengths), halt, 0.0, 0.0]
-        self._totals.copy_(upload(torch.tensor(totals), self._device.torch))
-        self._add_up(self._totals)
+        self._totals.copy_(upload_without_waiting(self._device, torch.tensor(totals)))
+        self._all_reduce_sum(self._totals)
         self._make_room(micro_batches)
         self.weights.gradients.zero_()
         self._loss.zero_()
         for batch in micro_batches:
             self._input.copy_(self._upload(batch, self._slots))
-            if self._graph is None:
+            if self._replay_graph is None:
                 self._accumulate()
             else:
-                self._graph.replay()
-        self._add_up(self.weights.gradients)
-        self._add_up(self._loss)
+                self._replay_graph()
+        self._all_reduce_sum(self.weights.gradients)
+        self._all_reduce_sum(self._loss)
         return self._loss
 
     def accuracy(self, batches: Iterable[Sequence[Example]]) -> tuple[float, int]:
         """The share of masked tokens that are predicted right, and the number of sequences, over all ranks."""
-        counts, slots = self._input.new_zeros(3), self._slots
+        counts = self._input.new_zeros(3)
+        slots = self._slots
         for examples in batches:
             slots = slots.holding(examples)
             batch = model.Batch(*self._upload(examples, slots).split(slots.parts))
@@ -114,12 +121,12 @@ class Trainer:
                     guesses = model.word_scores(self.weights, encoded, batch).argmax(1)
             tallies = (guesses == batch.labels, batch.labels != IGNORED, batch.random_next != IGNORED)
             counts += torch.stack([tally.sum() for tally in tallies])
-        self._add_up(counts)
+        self._all_reduce_sum(counts)
         right, masked, sequences = counts.tolist()
         return right / max(masked, 1), sequences
 
     def _upload(self, examples: Sequence[Example], slots: Slots) -> Tensor:
-        return upload(torch.from_numpy(lay_out(examples, slots)), self._device.torch)
+        return upload_without_waiting(self._device, torch.from_numpy(lay_out(examples, slots)))
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._device.torch.type, torch.bfloat16, self._encoder is not None, cache_enabled=False)
@@ -131,22 +138,21 @@ class Trainer:
         if slots == self._slots:
             return
         self._device.synchronize()
-        self._graph = None
-        self._slots, self._input = slots, self._upload(micro_batches[0], slots)
+        self._replay_graph = None
+        self._slots = slots
+        self._input = self._upload(micro_batches[0], slots)
         if self._encoder is None:
             return
-        torch.cuda.empty_cache()
-        for _ in range(_REHEARSALS):
+        release_cache(self._device)
+        for _ in range(_WARM_UP_PASSES):
             self._accumulate()
         if self._wants_graph:
-            self._graph = torch.cuda.CUDAGraph()
-            # NCCL's watchdog thread calls CUDA too, which would spoil a capture in the default mode.
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                self._accumulate()
+            self._replay_graph = capture_graph(self._accumulate)
 
     def _accumulate(self) -> None:
         """Add the gradient and the loss of the micro-batch that has been uploaded."""
-        weights, dropout = self.weights, self._recipe.dropout
+        weights = self.weights
+        dropout = self._recipe.dropout
         batch = model.Batch(*self._input.split(self._slots.parts))
         x = model.embed(weights, batch, dropout)
         if self._encoder is None:

@@ -34,7 +34,8 @@ def gradient_error(device: Device, precision: Precision) -> tuple[float, str]:
     expected, actual = Weights(_SMALL, Device.cpu().torch), Weights(_SMALL, device.torch)
     expected.randomise(0)
     actual.values.copy_(expected.values)
-    batch, recipe = synthetic_batch(_SMALL.vocabulary, 1), Recipe(dropout=0)
+    batch = synthetic_batch(_SMALL.vocabulary, 1)
+    recipe = Recipe(dropout=0)
     Trainer(expected, recipe, "fp32", PACK_TOKENS).find_gradients([batch])
     Trainer(actual, recipe, precision, PACK_TOKENS, graph=False).find_gradients([batch])
     found = actual.named(actual.gradients.cpu())
@@ -62,7 +63,8 @@ def forward_digests(
         x = model.embed(weights, batch, 0.0)
         output.copy_(encoder(x.bfloat16(), batch, 0.0)[0] if encoder else model.encode(weights, x, batch, 0.0))
 
-    operation, digests = injector.wrap(forward, lambda: output), set()
+    operation = injector.wrap(forward, lambda: output)
+    digests = set()
     for _ in range(2):
         operation()
         digests.add(hashlib.sha256(output.cpu().numpy().tobytes()).hexdigest()[:16])

@@ -10,6 +10,8 @@ from torch import Tensor
 from nodeproof.checks.context import Context
 from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
+from nodeproof.device.clock import Operation
+from nodeproof.device.graphs import capture_graph
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.workloads.collectives.settings import LayerSettings
@@ -33,14 +35,12 @@ def measure(context: Context, rank: Rank, settings: LayerSettings) -> None:
             layer(out)
 
     @cache
-    def captured(out: Tensor) -> Callable[[], None]:
+    def captured(out: Tensor) -> Operation:
         step(torch.empty_like(out))  # the libraries cannot set themselves up during a capture
         group.device.synchronize()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
-            step(out)
-        return graph.replay
+        return capture_graph(lambda: step(out))
 
-    replays = settings.graph and group.device.is_cuda
+    replays = settings.graph and group.device.is_gpu
     case = Case(lambda out: captured(out[0])() if replays else step(out[0]), [expected])
     with tf32(True):
         timing = group.time_steps("a step of inference", case, settings.warm_up, settings.steps)
@@ -49,40 +49,63 @@ def measure(context: Context, rank: Rank, settings: LayerSettings) -> None:
 
 
 def _layer(group: ProcessGroup, settings: LayerSettings) -> tuple[Callable[[Tensor], None], Tensor]:
-    """A layer that writes into a given tensor, and what that must then hold.
+    """A layer that writes into a given tensor, and what that must then hold."""
+    dtype = getattr(torch, settings.precision)
+    compute, answers = _computation(group, settings, dtype)
+    computed = group.device.empty(*answers[0].shape, dtype=dtype)
+    activate = _ACTIVATIONS[settings.activation]
+    exchange = dist.all_gather_into_tensor if settings.communication == "all_gather" else dist.all_to_all_single
+
+    def summing_layer(out: Tensor) -> None:
+        compute(out)
+        dist.all_reduce(out)
+        activate(out)
+
+    def exchanging_layer(out: Tensor) -> None:
+        compute(computed)
+        exchange(out, computed)
+        activate(out)
+
+    if settings.communication == "all_to_all":
+        answers = [answer.chunk(group.size)[group.rank] for answer in answers]
+    summed = settings.communication == "all_reduce"
+    exchanged = torch.stack(answers).sum(dim=0) if summed else torch.cat(answers)
+    expected = activate(exchanged.to(group.device.torch, dtype).contiguous())
+    return summing_layer if summed else exchanging_layer, expected
+
+
+def _computation(
+    group: ProcessGroup, settings: LayerSettings, dtype: torch.dtype
+) -> tuple[Callable[[Tensor], None], list[Tensor]]:
+    """This rank's computation, which writes into a given tensor, and what each rank's gives.
 
     Each column of the weights picks one input, and ranks own every so-manyth row: all sums stay exact in any type.
     """
-    ranks, device, dtype = group.size, group.device.torch, getattr(torch, settings.precision)
+    device = group.device.torch
     generator = torch.Generator().manual_seed(group.context.seed)
     inputs = torch.randint(2, (settings.batch_size, settings.input_size), generator=generator).float()
-    answers = [inputs * (torch.arange(settings.batch_size)[:, None] % ranks == number) for number in range(ranks)]
-    own, products = answers[group.rank].to(device, dtype), []
+    owners = torch.arange(settings.batch_size)[:, None] % group.size
+    answers = [inputs * (owners == rank) for rank in range(group.size)]
+    own = answers[group.rank].to(device, dtype)
+
     widths = {"mul": [], "mlp": [settings.hidden_size, settings.input_size]}
+    weights, biases = [], []
     for width in widths.get(settings.computation, [settings.hidden_size]):
-        picks = torch.randint(height := answers[0].shape[1], (width,), generator=generator)
-        weights = torch.zeros(height, width).scatter_(0, picks[None], 1).to(device, dtype)
-        products.append((torch.zeros(width, dtype=dtype, device=device), weights))
+        height = answers[0].shape[1]
+        picks = torch.randint(height, (width,), generator=generator)
+        weights.append(torch.zeros(height, width).scatter_(0, picks[None], 1).to(device, dtype))
+        biases.append(torch.zeros(width, dtype=dtype, device=device))
         answers = [answer[:, picks] for answer in answers]
-    computed = group.device.empty(*answers[0].shape, dtype=dtype)
-    if settings.communication == "all_to_all":
-        answers = [answer.chunk(ranks)[group.rank] for answer in answers]
-    summed, activate = settings.communication == "all_reduce", _ACTIVATIONS[settings.activation]
-    exchange = dist.all_gather_into_tensor if settings.communication == "all_gather" else dist.all_to_all_single
 
     def compute(out: Tensor) -> None:
         if settings.computation == "mul":
             torch.mul(own, own, out=out)
         elif settings.computation == "matmul":
-            torch.mm(own, products[0][1], out=out)
+            torch.mm(own, weights[0], out=out)
+        elif settings.computation == "addmm":
+            torch.addmm(biases[0], own, weights[0], out=out)
         else:
-            before = torch.addmm(products[0][0], own, products[0][1]) if len(products) == 2 else own
-            torch.addmm(products[-1][0], before, products[-1][1], out=out)
+            hidden = torch.addmm(biases[0], own, weights[0])
+            torch.addmm(biases[1], hidden, weights[1], out=out)
 
-    def layer(out: Tensor) -> None:
-        compute(out if summed else computed)
-        dist.all_reduce(out) if summed else exchange(out, computed)
-        activate(out)
-
-    exchanged = torch.stack(answers).sum(dim=0) if summed else torch.cat(answers)
-    return layer, activate(exchanged.to(device, dtype).contiguous())
+    return compute, answers

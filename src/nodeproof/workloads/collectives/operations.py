@@ -12,6 +12,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.outputs import BATCH, distinct_words
 from nodeproof.checks.process_group import Case, ProcessGroup, join
 from nodeproof.checks.ranks import Rank
+from nodeproof.device.memory import release_cache
 from nodeproof.support.files import MIB
 from nodeproof.workloads.collectives.settings import COLLECTIVES, Collective, CollectiveSettings, bus_factor
 
@@ -26,9 +27,10 @@ _LARGE = 512 * MIB
 def measure(context: Context, rank: Rank, settings: CollectiveSettings) -> None:
     """Stops at the first wrong result, on every rank alike."""
     group = join(context, rank)
-    free = -group.all_reduce_max(-group.device.memory()[0])
-    sizes = settings.sizes(1 << max(int(free / (_COPIES + 1)), 1).bit_length() - 1)
-    side = settings.matrix if group.device.is_cuda else min(settings.matrix, _CPU_MATRIX)
+    free = -group.all_reduce_max(-group.device.memory().free)
+    room = max(int(free / (_COPIES + 1)), 1)
+    sizes = settings.sizes(most=1 << (room.bit_length() - 1))
+    side = settings.matrix if group.device.is_gpu else min(settings.matrix, _CPU_MATRIX)
     side = max(side // (2 * group.size), 1) * 2 * group.size
     operations = list(dict.fromkeys(settings.operations))
     seconds = settings.seconds / sum(len(sizes) if name in COLLECTIVES else 3 for name in operations)
@@ -51,13 +53,14 @@ def _count(name: Collective, size: int, ranks: int) -> int:
 
 
 def _collective(group: ProcessGroup, name: Collective, count: int, seconds: float, free: float) -> bool:
-    context, size = group.context, 4 * count
+    context = group.context
+    size = 4 * count
     what = f"{name} of {size:,} bytes"
     context.step(what)
     # A message too large for a batch of outputs takes long enough to be timed alone.
     calls = BATCH if size * (_COPIES + BATCH) <= free / 2 else 1
-    if size >= _LARGE and group.device.is_cuda:
-        torch.cuda.empty_cache()  # the blocks of smaller messages are of no use, and NCCL cannot take them back
+    if size >= _LARGE:
+        release_cache(group.device)  # the blocks of smaller messages are of no use, and NCCL cannot take them back
     timing = group.time(what, collective_case(group, name, count), seconds, calls)
     context.measure_timed(f"{name}_time", [1e6 * each for each in timing.seconds], timing, size=size)
     if group.size > 1 or name not in _IN_PLACE:  # with one rank these move nothing, at any speed one likes
@@ -82,7 +85,8 @@ def collective_case(group: ProcessGroup, name: Collective, count: int) -> Case:
         return Case(lambda out: dist.broadcast(out[0], 0), [base.add_(1)], [own if rank == 0 else None])
     if name in ("all_gather", "all_to_all"):
         marks = torch.arange(1, ranks + 1, device=base.device).unsqueeze(1)
-        pieces, piece = base.view(ranks, -1), own.view(ranks, -1)[rank]
+        pieces = base.view(ranks, -1)
+        piece = own.view(ranks, -1)[rank]
         if name == "all_gather":
             return Case(lambda out: dist.all_gather_into_tensor(out[0], piece), [pieces.add_(marks).view(-1)])
         return Case(lambda out: dist.all_to_all_single(out[0], own), [(pieces[rank] + marks).view(-1)])
@@ -102,7 +106,8 @@ def _factors(group: ProcessGroup, side: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def _overlap(group: ProcessGroup, side: int, size: int, seconds: float) -> bool:
     """An all-reduce in the background of a product, as in the backward pass of data-parallel training."""
-    context, (left, right, product) = group.context, _factors(group, side)
+    context = group.context
+    left, right, product = _factors(group, side)
     context.step("a product overlapped with all_reduce")
     exchange = collective_case(group, "all_reduce", _count("all_reduce", size, group.size))
 
@@ -142,7 +147,8 @@ def _sharded_matmul(group: ProcessGroup, side: int, seconds: float) -> bool:
 
     cases = {"all_reduce": Case(summed, [product]), "all_gather": Case(gathered, [product, product[share]], [None] * 2)}
     for name, case in cases.items():
-        group.context.step(what := f"a sharded product with {name}")
+        what = f"a sharded product with {name}"
+        group.context.step(what)
         timing = group.time(what, case, seconds)
         group.context.measure_rate(f"matmul_{name}", 2 * side**3 / 1e12, timing)
         if not timing.verified:

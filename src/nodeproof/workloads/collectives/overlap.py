@@ -26,11 +26,11 @@ def measure(context: Context, rank: Rank, settings: OverlapSettings) -> None:
 
 def _case(group: ProcessGroup, kernel: Kernel, settings: OverlapSettings) -> Case:
     """Each all-reduce has a message of its own, since summing one again and again would overflow."""
-    rows, depth, columns = map(group.scaled, (settings.rows, settings.depth, settings.columns))
+    rows, k, columns = map(group.scaled, (settings.rows, settings.depth, settings.columns))
     generator = torch.Generator().manual_seed(group.context.seed)
     # Whole numbers from 1 to 4: TF32 holds them, and float32 adds their products exactly.
-    lefts = torch.randint(1, 5, (settings.ratio, rows, depth), generator=generator, dtype=torch.float32)
-    right = torch.randint(1, 5, (depth, columns), generator=generator, dtype=torch.float32)
+    lefts = torch.randint(1, 5, (settings.ratio, rows, k), generator=generator, dtype=torch.float32)
+    right = torch.randint(1, 5, (k, columns), generator=generator, dtype=torch.float32)
     answer = lefts[-1].square() if kernel == "mul" else (lefts[-1].double() @ right.double()).float()
     lefts, right, answer = (tensor.to(group.device.torch) for tensor in (lefts, right, answer))
     pairs = [(left, left if kernel == "mul" else right) for left in lefts]

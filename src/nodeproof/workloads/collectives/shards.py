@@ -18,7 +18,7 @@ def measure(context: Context, rank: Rank, settings: ShardSettings) -> None:
     sides = [group.scaled(side) for side in (settings.rows, settings.depth, settings.columns)]
     with tf32(True):
         for name in dict.fromkeys(settings.joins):
-            case = (_summed if name == "all_reduce" else _gathered)(group, *sides)
+            case = _summed(group, *sides) if name == "all_reduce" else _gathered(group, *sides)
             timing = group.time_steps(f"a sharded product with {name}", case, settings.warm_up, settings.steps)
             if not group.report_steps(timing, name):
                 return
@@ -33,8 +33,8 @@ def _filled(group: ProcessGroup, rows: int, columns: int, value: int) -> Tensor:
     return torch.full((rows, columns), float(value), device=group.device.torch)
 
 
-def _summed(group: ProcessGroup, rows: int, depth: int, columns: int) -> Case:
-    share = max(depth // group.size, 1)
+def _summed(group: ProcessGroup, rows: int, k: int, columns: int) -> Case:
+    share = max(k // group.size, 1)
     left, right = _filled(group, rows, share, _mark(group.rank)), _filled(group, share, columns, 1)
 
     def step(out: Sequence[Tensor]) -> None:
@@ -45,10 +45,10 @@ def _summed(group: ProcessGroup, rows: int, depth: int, columns: int) -> Case:
     return Case(step, [_filled(group, rows, columns, share * sum(map(_mark, range(group.size))))])
 
 
-def _gathered(group: ProcessGroup, rows: int, depth: int, columns: int) -> Case:
+def _gathered(group: ProcessGroup, rows: int, k: int, columns: int) -> Case:
     share = max(rows // group.size, 1)
-    left, right = _filled(group, share, depth, _mark(group.rank)), _filled(group, depth, columns, 1)
-    expected = torch.cat([_filled(group, share, columns, depth * _mark(rank)) for rank in range(group.size)])
+    left, right = _filled(group, share, k, _mark(group.rank)), _filled(group, k, columns, 1)
+    expected = torch.cat([_filled(group, share, columns, k * _mark(rank)) for rank in range(group.size)])
 
     def step(out: Sequence[Tensor]) -> None:
         own, pieces = out[1], out[2]

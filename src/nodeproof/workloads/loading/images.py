@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from nodeproof.errors import CannotTest
+from nodeproof.support.text import printable
 
 MAX_FILES = 200_000
 _ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
@@ -22,7 +23,8 @@ def generate(folder: Path, threads: int) -> list[str]:
     """Smooth colours under grain, which makes files of about 100 kB that cost as much to decode as photographs."""
 
     def write(number: int) -> str:
-        random, path = np.random.default_rng(number), folder / f"{number}.jpg"
+        random = np.random.default_rng(number)
+        path = folder / f"{number}.jpg"
         colours = Image.fromarray(random.integers(32, 224, (9, 12, 3), np.uint8))
         smooth = np.asarray(colours.resize((_WIDTH, _HEIGHT), Image.Resampling.BILINEAR))
         grain = random.integers(-24, 25, (_HEIGHT, _WIDTH, 1), np.int16)
@@ -90,13 +92,8 @@ def find_corrupt(files: Sequence[str], threads: int, seconds: float) -> tuple[in
 
 def require_a_sound_one(checked: int, corrupt: dict[str, str]) -> None:
     if len(corrupt) >= checked:
-        reasons = (f": {path} ({why})" for path, why in corrupt.items())
-        raise CannotTest(readable(f"none of the images can be decoded{next(reasons, '')}"))
-
-
-def readable(text: str) -> str:
-    """A file name that is not UTF-8 cannot be sent or saved as it is."""
-    return text.encode(errors="replace").decode()
+        examples = (f": {path} ({why})" for path, why in corrupt.items())
+        raise CannotTest(printable(f"none of the images can be decoded{next(examples, '')}"))
 
 
 def storage_rate(files: Sequence[str], threads: int, seconds: float) -> float:
@@ -114,7 +111,8 @@ def storage_rate(files: Sequence[str], threads: int, seconds: float) -> float:
 
 def _share_out(task: Callable[[int], None], count: int, threads: int, seconds: float) -> int:
     """Do tasks 0, 1, 2... until `count` are done or the time is up. Gives how many were done."""
-    numbers, end = itertools.count(), time.monotonic() + seconds
+    numbers = itertools.count()
+    end = time.monotonic() + seconds
 
     def work(_: int) -> int:
         done = 0

@@ -23,7 +23,7 @@ Batches = Generator[Tensor, None, None]
 
 
 @dataclass
-class Source:
+class ImageSource:
     """Files that a loader reads in order, round and round."""
 
     files: Sequence[str]
@@ -38,7 +38,7 @@ class DaliError(RuntimeError):
     """DALI stops at the first file that it cannot read."""
 
 
-def torch_batches(source: Source) -> Batches:
+def torch_batches(source: ImageSource) -> Batches:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*worker processes")  # more workers than CPUs is a fair thing to measure
         loader = DataLoader(
@@ -47,7 +47,7 @@ def torch_batches(source: Source) -> Batches:
             sampler=_endless(len(source.files)),
             num_workers=source.workers,
             prefetch_factor=PREFETCH,
-            pin_memory=source.device.is_cuda,
+            pin_memory=source.device.is_gpu,
             multiprocessing_context="fork",
         )
         batches = iter(loader)
@@ -60,10 +60,11 @@ def torch_batches(source: Source) -> Batches:
 class _Images(Dataset[tuple[Tensor, int]]):
     """An image and -1, or for a corrupt file a blank image and the file's index."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImageSource) -> None:
         from torchvision import transforms
 
-        self._files, self._side = source.files, source.side
+        self._files = source.files
+        self._side = source.side
         crop = transforms.RandomResizedCrop(source.side, _AREA, _ASPECT)
         steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), transforms.Normalize(MEAN, DEVIATION)]
         self._transform = transforms.Compose(steps)
@@ -80,7 +81,7 @@ def _endless(count: int) -> Iterator[int]:
     return itertools.cycle(range(count))
 
 
-def dali_batches(source: Source) -> Batches:
+def dali_batches(source: ImageSource) -> Batches:
     """On a GPU, nvJPEG decodes and the batch is already on the device."""
     from nvidia.dali import fn, types
 
@@ -104,7 +105,7 @@ def dali_batches(source: Source) -> Batches:
         source.device.mark()()  # DALI takes its buffer back once we let go of it
 
 
-def dali_pixels(source: Source) -> list[NDArray[np.uint8]]:
+def dali_pixels(source: ImageSource) -> list[NDArray[np.uint8]]:
     """Every file, decoded whole."""
     from nvidia.dali import fn
 
@@ -115,10 +116,10 @@ def dali_pixels(source: Source) -> list[NDArray[np.uint8]]:
     return [np.array(batch[index]) for index in range(len(source.files))]
 
 
-def _dali_outputs(source: Source, batch_size: int, graph: Any) -> Iterator[Any]:
+def _dali_outputs(source: ImageSource, batch_size: int, graph: Any) -> Iterator[Any]:
     from nvidia.dali import Pipeline, fn
 
-    on_gpu = source.device.is_cuda
+    on_gpu = source.device.is_gpu
     pipeline = Pipeline(batch_size, source.workers, source.device.torch.index if on_gpu else None, exec_dynamic=True)
     with pipeline:
         encoded, _ = fn.readers.file(files=list(source.files), labels=[0] * len(source.files))

@@ -1,7 +1,8 @@
 """Time the loader alone, the model on a cached batch, and both together."""
 
+import math
 import shutil
-import time
+import statistics
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 
 from nodeproof.checks.context import Context
-from nodeproof.checks.timer import sample
+from nodeproof.checks.timer import AfterSeconds, sample
+from nodeproof.device.memory import pinned_for
 from nodeproof.errors import CannotTest
 from nodeproof.probes.host import available_memory
 from nodeproof.workloads.loading import loaders
@@ -19,13 +21,12 @@ from nodeproof.workloads.loading.images import (
     decode,
     find_corrupt,
     is_colour_jpeg,
-    readable,
     require_a_sound_one,
     storage_rate,
 )
-from nodeproof.workloads.loading.loaders import Batches, DaliError, Source
+from nodeproof.workloads.loading.loaders import Batches, DaliError, ImageSource
 from nodeproof.workloads.loading.settings import PipelineSettings
-from nodeproof.workloads.loading.stall import Rates
+from nodeproof.workloads.loading.stall import PipelineRates
 from nodeproof.workloads.models.training import Training
 from nodeproof.workloads.models.workload import stepper, time_steps
 
@@ -34,7 +35,7 @@ _MOST_LEVELS = 6  # on average, of 255: nvJPEG rounds and spreads colours in its
 _BRIGHTEST = 2.7  # a normalised pixel
 
 
-class Wrong(Exception):
+class WrongResult(Exception):
     """A stage gave a wrong result. The text continues a sentence that begins with the device's name."""
 
 
@@ -48,44 +49,46 @@ def workers_that_fit(batch_bytes: int, gpus: int) -> int:
 class LoaderTrial:
     context: Context
     settings: PipelineSettings
-    source: Source
+    source: ImageSource
     training: Training
 
     @property
     def dali(self) -> bool:
         return self.settings.loader == "dali"
 
-    def rates(self) -> Rates:
+    def rates(self) -> PipelineRates:
         self.context.step("the model on a cached batch")
-        cached, copy = self._cached(), self._copy()
+        cached = self._cached()
+        copy = self._copy()
         self.context.step("storage")
         # DALI has one reader, however many threads decode.
         storage = storage_rate(self.source.files, 1 if self.dali else self.source.workers, 0.05 * self.settings.seconds)
         loader, together = self._with_dali() if self.dali else self._stream(loaders.torch_batches(self.source))
-        return Rates(storage, loader, copy, cached, together)
+        return PipelineRates(storage, loader, copy, cached, together)
 
     def _cached(self) -> float:
         step = stepper(self.training, self.context.saboteur)
         timed = time_steps(self.training, step, warmup=2, seconds=0.2 * self.settings.seconds)
         if timed.fault:
-            raise Wrong(timed.fault)
+            raise WrongResult(timed.fault)
         return self.source.batch_size * len(timed.timing.seconds) / sum(timed.timing.seconds)
 
     def _copy(self) -> float:
-        device, expected = self.source.device, self.training.feed.inputs.contiguous()
-        batch = expected.cpu().pin_memory() if device.is_cuda else expected
+        device = self.source.device
+        expected = self.training.feed.inputs.contiguous()
+        batch = pinned_for(device, expected.cpu())
         arrived = torch.empty_like(expected)
         copy = self.context.saboteur.wrap(lambda: arrived.copy_(batch, non_blocking=True), lambda: arrived)
         timing = sample(
             copy, lambda: torch.equal(arrived, expected), seconds=0.05, clock=device.clock, prepare=arrived.zero_
         )
         if not timing.verified:
-            raise Wrong("received other pixels than were copied to it")
+            raise WrongResult("received other pixels than were copied to it")
         return self.source.batch_size / float(np.median(timing.seconds))
 
     def _with_dali(self) -> tuple[float, float]:
         # DALI takes no name that is not UTF-8.
-        source = replace(self.source, files=[path for path in self.source.files if path == readable(path)])
+        source = replace(self.source, files=[path for path in self.source.files if _is_utf8(path)])
         try:
             self._compare_decoders(source)
             return self._stream(loaders.dali_batches(source))
@@ -101,7 +104,7 @@ class LoaderTrial:
         except DaliError as error:
             raise CannotTest(f"DALI failed on files that Pillow decodes: {error}") from error
 
-    def _compare_decoders(self, source: Source) -> None:
+    def _compare_decoders(self, source: ImageSource) -> None:
         """Only colour JPEGs: the two libraries may rightly differ on CMYK, transparency and 16 bits."""
         files = [path for path in source.files[:_COMPARED] if is_colour_jpeg(path)]
         if not files:
@@ -113,16 +116,19 @@ class LoaderTrial:
         ]
         self.context.fact("levels_from_pillow", round(float(np.median(levels)), 3))
         if np.median(levels) > _MOST_LEVELS:
-            raise Wrong(f"decodes JPEGs wrongly in DALI: pixels differ from Pillow's by {np.median(levels):.0f} of 255")
+            raise WrongResult(
+                f"decodes JPEGs wrongly in DALI: pixels differ from Pillow's by {np.median(levels):.0f} of 255"
+            )
 
     def _stream(self, batches: Batches) -> tuple[float, float]:
         """The loader goes first, which leaves its queue empty: the model cannot then live on batches made earlier."""
-        training, inputs = self.training, self.training.feed.inputs
+        training = self.training
+        inputs = training.feed.inputs
 
         def learn(batch: Tensor) -> None:
             training.learn(inputs.copy_(batch.to(inputs.device, non_blocking=True)))
             if fault := training.fault():
-                raise Wrong(fault)
+                raise WrongResult(fault)
 
         with closing(batches):
             self.context.step("the loader alone")
@@ -133,16 +139,20 @@ class LoaderTrial:
     def _rate(self, batches: Batches, use: Callable[[Tensor], None], seconds: float) -> float:
         """DataLoader's workers deliver in bursts, so only whole rounds of them are timed, after one of warm-up."""
         per_round = loaders.PREFETCH if self.dali else self.source.workers
-        start, rounds = 0.0, -1
-        while rounds < 2 or time.perf_counter() - start < seconds:
-            for _ in range(per_round):
-                use(next(batches))
-            if (rounds := rounds + 1) == 0:
-                start = time.perf_counter()
-        return rounds * per_round * self.source.batch_size / (time.perf_counter() - start)
+        stop = AfterSeconds(seconds, min_samples=2, max_samples=math.inf)
+        timing = sample(lambda: use(next(batches)), lambda: True, stop=stop, calls=per_round)  # `use` verifies
+        return self.source.batch_size / statistics.fmean(timing.seconds)
+
+
+def _is_utf8(path: str) -> bool:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def _inspect(batch: Tensor) -> None:
     """Of each image, the middle row: reading all of it would slow the loader that is being timed."""
     if not batch[:, :, batch.shape[2] // 2].abs().max() <= _BRIGHTEST:
-        raise Wrong("was given a batch whose values are not those of normalised pixels")
+        raise WrongResult("was given a batch whose values are not those of normalised pixels")

@@ -7,17 +7,21 @@ from pathlib import Path
 
 from nodeproof.checks.context import Context
 from nodeproof.numerics.tf32 import tf32
-from nodeproof.workloads.loading.images import find_corrupt, find_images, generate, readable, require_a_sound_one
-from nodeproof.workloads.loading.loaders import Source
-from nodeproof.workloads.loading.measure import LoaderTrial, Wrong, workers_that_fit
+from nodeproof.support.text import counted, printable
+from nodeproof.workloads.loading.images import find_corrupt, find_images, generate, require_a_sound_one
+from nodeproof.workloads.loading.loaders import ImageSource
+from nodeproof.workloads.loading.measure import LoaderTrial, WrongResult, workers_that_fit
 from nodeproof.workloads.loading.settings import PipelineSettings
-from nodeproof.workloads.loading.stall import Rates, advice
+from nodeproof.workloads.loading.stall import PipelineRates, advice
+from nodeproof.workloads.models.bench import fit
 from nodeproof.workloads.models.settings import TrainSettings
-from nodeproof.workloads.models.suite import cpus_per_gpu, fit, jobs, prepare, sharers
+from nodeproof.workloads.models.setup import cpus_per_gpu, gpus_sharing_host, model_specs, prepare
 from nodeproof.workloads.models.training import Training
 
-_USUAL_BATCH, _USUAL_WORKERS = 128, 16
-_NAMED, _LISTED = 5, 1000  # corrupt files in the finding, and in the saved run
+_USUAL_BATCH = 128
+_USUAL_WORKERS = 16
+_NAMED = 5  # corrupt files in the finding
+_LISTED = 1000  # and in the saved run
 
 
 def check_pipeline(context: Context, settings: PipelineSettings) -> None:
@@ -34,20 +38,22 @@ def check_pipeline(context: Context, settings: PipelineSettings) -> None:
             files = generate(Path(scratch), min(cpus_per_gpu(context), _USUAL_WORKERS))
         random.Random(f"{context.seed} {context.gpu_index}").shuffle(files)  # GPUs must not warm each other's cache
         prepare(context, shape)
-        (job,), build = jobs(context, shape, context.device, _USUAL_BATCH), partial(Training, settings=shape)
-        with tf32(job.precision == "tf32"):
-            fit(context, job, job.label, build, lambda sized: _measure(context, settings, files, build(sized)))
+        (spec,) = model_specs(context, shape, context.device, _USUAL_BATCH)
+        build = partial(Training, settings=shape)
+        with tf32(spec.precision == "tf32"):
+            fit(context, spec, spec.label, build, lambda sized: _measure(context, settings, files, build(sized)))
 
 
 def _measure(context: Context, settings: PipelineSettings, files: list[str], training: Training) -> None:
-    cpus, start = cpus_per_gpu(context), context.now()
+    cpus = cpus_per_gpu(context)
+    start = context.now()
     if not (workers := _choose_workers(context, settings, training, cpus)):
         return
-    source = Source(files, training.job.batch_size, settings.image_size, workers, context.device)
+    source = ImageSource(files, training.spec.batch_size, settings.image_size, workers, context.device)
     context.fact("pipeline", {"images": len(files), "batch_size": source.batch_size, "workers": workers, "cpus": cpus})
     try:
         rates = LoaderTrial(context, settings, source, training).rates()
-    except Wrong as wrong:
+    except WrongResult as wrong:
         context.wrong_answer(str(wrong))
         return
     span = {"start": round(start, 3), "end": round(context.now(), 3)}
@@ -65,7 +71,7 @@ def _choose_workers(context: Context, settings: PipelineSettings, training: Trai
     wanted = settings.workers or min(max(cpus - 1, 1), _USUAL_WORKERS)  # one CPU is the training process's
     if settings.loader == "dali":
         return wanted
-    fitting = workers_that_fit(4 * training.feed.inputs.numel(), sharers(context))
+    fitting = workers_that_fit(4 * training.feed.inputs.numel(), gpus_sharing_host(context))
     if fitting >= wanted:
         return wanted
     allowed = 0 if settings.workers else max(fitting, 0)
@@ -76,29 +82,32 @@ def _choose_workers(context: Context, settings: PipelineSettings, training: Trai
     return allowed
 
 
-def _report_corrupt(context: Context, settings: PipelineSettings, source: Source) -> None:
+def _report_corrupt(context: Context, settings: PipelineSettings, source: ImageSource) -> None:
     context.step("looking for corrupt files")
     checked, found = find_corrupt(source.files, source.workers, settings.scan_seconds)
-    corrupt, checked = source.corrupt | found, len({*source.files[:checked], *source.corrupt})
-    named = sorted((readable(path), readable(why)) for path, why in corrupt.items())
+    corrupt = source.corrupt | found
+    checked = len({*source.files[:checked], *source.corrupt})
+    named = sorted((printable(path), printable(why)) for path, why in corrupt.items())
     context.fact("corrupt", {"count": len(named), "checked": checked, "files": dict(named[:_LISTED])})
     require_a_sound_one(checked, corrupt)
     if named:
-        listed = "; ".join(f"{path} ({why})" for path, why in named[:_NAMED]) + ("; ..." * (len(named) > _NAMED))
+        listed = "; ".join(f"{path} ({why})" for path, why in named[:_NAMED])
+        if len(named) > _NAMED:
+            listed += "; ..."
         message = f"Corrupt images: {len(named):,} of the {checked:,} that were checked: {listed}."
         action = "Replace or remove them. The saved run lists them under `corrupt`."
         context.observe("note", "corrupt-images", message, action, count=len(named))
 
 
-def _report_stall(context: Context, settings: PipelineSettings, rates: Rates, workers: int, cpus: int) -> None:
+def _report_stall(context: Context, settings: PipelineSettings, rates: PipelineRates, workers: int, cpus: int) -> None:
     context.fact("limit", rates.limit)
     if rates.limit == "none":
         return
     who = "The model" if context.gpu_index is None else f"GPU {context.gpu_index}"
+    feeders = counted(workers, f"{settings.loader} worker")
     message = (
         f"{who} waits for images {rates.stall:.0%} of the time, and {rates.limit} is the limit: {settings.model} takes "
-        f"{rates.cached:,.0f} images/s from a cached batch, but {rates.together:,.0f} from {workers} {settings.loader} "
-        f"worker{'s' * (workers > 1)}."
+        f"{rates.cached:,.0f} images/s from a cached batch, but {rates.together:,.0f} from {feeders}."
     )
     action = advice(rates, workers, cpus, settings.loader)
     if not settings.is_users_own:  # the terminal shows no action for a mere remark

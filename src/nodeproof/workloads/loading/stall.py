@@ -10,7 +10,7 @@ _HEADROOM = 1.1  # a loader that only just keeps up stalls at every hiccup
 
 
 @dataclass(frozen=True)
-class Rates:
+class PipelineRates:
     """Images a second."""
 
     storage: float  # read, and not decoded
@@ -43,7 +43,7 @@ class Rates:
         return max(1, math.ceil(effective * _HEADROOM * self.cached / self.loader))
 
 
-def advice(rates: Rates, workers: int, cpus: int, loader: str) -> str:
+def advice(rates: PipelineRates, workers: int, cpus: int, loader: str) -> str:
     needed = rates.workers_needed(workers, cpus)
     if rates.limit == "copying":
         return "More workers will not help. Copy 8-bit images and normalise them on the GPU, and run gpu.host-copy."

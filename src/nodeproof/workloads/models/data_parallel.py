@@ -7,15 +7,16 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.process_group import join
 from nodeproof.checks.ranks import Rank
 from nodeproof.errors import CannotTest
+from nodeproof.workloads.models.bench import ModelBench
 from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.settings import TrainSettings
-from nodeproof.workloads.models.suite import Suite, jobs, prepare
+from nodeproof.workloads.models.setup import model_specs, prepare
 from nodeproof.workloads.models.training import Training, bytes_per_parameter
 
 
 class _SharedTraining(Training):
-    def __init__(self, job: ModelSpec, settings: TrainSettings) -> None:
-        super().__init__(job, settings)
+    def __init__(self, spec: ModelSpec, settings: TrainSettings) -> None:
+        super().__init__(spec, settings)
         self.network = DistributedDataParallel(self.network)
 
     def fault(self) -> str | None:
@@ -30,9 +31,9 @@ def train(context: Context, rank: Rank, settings: TrainSettings) -> None:
     group = join(context, rank)
     own = group.context
     own.devices = [group.device]
-    suite = Suite(own, settings)
-    for job in jobs(own, settings, group.device):
-        suite.run(job, lambda sized: _SharedTraining(sized, settings), bytes_per_parameter(job, settings))
+    bench = ModelBench(own, settings)
+    for spec in model_specs(own, settings, group.device):
+        bench.run(spec, lambda sized: _SharedTraining(sized, settings), bytes_per_parameter(spec, settings))
         not_run = [seen for seen in own.observations if seen.kind == "not-run"]
         if not_run and group.size > 1:  # the other ranks may be waiting for this one
             raise CannotTest(not_run[0].message)

@@ -1,7 +1,6 @@
 """A digest of a few steps, which every healthy GPU of one model gives alike with the same libraries."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nodeproof.checks.injection import FaultInjector
+from nodeproof.device.switches import convolution_library_version, deterministic
 from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.workload import Workload, stepper
 
@@ -18,24 +18,19 @@ _STEPS = 3
 _WITHOUT_EFFECT = ("models", "precisions", "seconds", "steps", "warmup_steps", "batch_size", "autotune")
 
 
-def prepare_cublas() -> None:
-    """Call before CUDA starts: older versions of torch refuse deterministic products without it."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-
-
-def name_of(job: ModelSpec) -> str:
+def name_of(spec: ModelSpec) -> str:
     """Two fingerprints compare only under the same name, so it covers all that may rightly change one."""
-    settings = {key: value for key, value in asdict(job.settings).items() if key not in _WITHOUT_EFFECT}
-    software = [torch.__version__, torch.backends.cudnn.version(), version(job.model.library or "torch")]
-    return f"{job.label} batch {job.batch_size} {hashlib.sha256(repr([settings, software]).encode()).hexdigest()[:8]}"
+    settings = {key: value for key, value in asdict(spec.settings).items() if key not in _WITHOUT_EFFECT}
+    software = [torch.__version__, convolution_library_version(), version(spec.model.library or "torch")]
+    return f"{spec.label} batch {spec.batch_size} {hashlib.sha256(repr([settings, software]).encode()).hexdigest()[:8]}"
 
 
 def take_fingerprint(build: Callable[[], Workload], injector: FaultInjector) -> str:
     digest = hashlib.sha256()
-    with _deterministic():
+    with deterministic():
         workload = build()
         step = stepper(workload, injector)
-        with _pools_as_products():
+        with _pooling_as_gemms():
             for _ in range(_STEPS):
                 step()
                 digest.update(_bytes(workload.output))
@@ -49,19 +44,7 @@ def _bytes(tensor: Tensor) -> memoryview:
 
 
 @contextmanager
-def _deterministic() -> Iterator[None]:
-    earlier = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(True)
-    benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(earlier)
-        torch.backends.cudnn.benchmark = benchmark
-
-
-@contextmanager
-def _pools_as_products() -> Iterator[None]:
+def _pooling_as_gemms() -> Iterator[None]:
     """VGG's and AlexNet's adaptive pooling has no deterministic gradient on a GPU, but a matrix product has."""
 
     def pool(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:

@@ -19,13 +19,14 @@ _MARGIN = 6
 _LOOSEST = 0.7  # an output of zeros is wrong by 1
 
 
-class Subject:
+class InferenceModel:
     """A network that is ready for inference, a batch for it, and the test of an output."""
 
-    def __init__(self, job: ModelSpec, dtype: torch.dtype) -> None:
-        self.job, self._samples = job, draw_inputs(job, _SAMPLES, dtype)
-        self.network = build_network(job, dtype, calibration=self._samples).requires_grad_(False)
-        self._rows = torch.arange(job.batch_size) % _SAMPLES
+    def __init__(self, spec: ModelSpec, dtype: torch.dtype) -> None:
+        self.spec = spec
+        self._samples = draw_inputs(spec, _SAMPLES, dtype)
+        self.network = build_network(spec, dtype, calibration=self._samples).requires_grad_(False)
+        self._rows = torch.arange(spec.batch_size) % _SAMPLES
         self.inputs = self._samples[self._rows]
         self.facts: dict[str, object] = {"parameters": count_parameters(self.network)}
         self._expected: Tensor | None = None
@@ -33,9 +34,9 @@ class Subject:
 
     def fault(self, output: Tensor, precision: str) -> str | None:
         """Each sample's distance from the reference, relative to the reference's length."""
-        if output.numel() % self.job.batch_size:
+        if output.numel() % self.spec.batch_size:
             raise CannotTest(f"its output has {output.numel():,} values, which is no whole batch")
-        output = output.reshape(self.job.batch_size, -1).float()
+        output = output.reshape(self.spec.batch_size, -1).float()
         if self._expected is None:
             self._expected, self._tolerance = self._reference(output, _MANTISSA_BITS[precision])
         errors = _relative_errors(output, self._expected).nan_to_num(torch.inf, torch.inf)
@@ -48,13 +49,13 @@ class Subject:
         wrong = (
             f"is off by {error:.2%}, where {self._tolerance:.2%} is allowed" if error < torch.inf else "is not finite"
         )
-        return f"gave a wrong output for {self.job.label}: sample {int(errors.argmax())} {wrong}"
+        return f"gave a wrong output for {self.spec.label}: sample {int(errors.argmax())} {wrong}"
 
     def _reference(self, first_output: Tensor, bits: int) -> tuple[Tensor, float]:
         """How far rounding carries depends on the network, so the tolerance is measured by rounding on purpose."""
         floor = _MARGIN * 2.0**-bits
         # In Mixtral one rounding can send a token to another expert, so no two kinds of device agree.
-        if self.job.model.family == "mixtral" or count_parameters(self.network) > _HOST_PARAMETERS:
+        if self.spec.model.family == "mixtral" or count_parameters(self.network) > _HOST_PARAMETERS:
             self.facts["reference"] = "its own first output"
             return first_output.clone(), floor
         self.facts["reference"] = "torch on the CPU in fp32"
@@ -70,11 +71,13 @@ class Subject:
 
 
 class Inference(Workload):
-    def __init__(self, job: ModelSpec, settings: TorchSettings) -> None:
-        self.job, self._subject = job, Subject(job, job.dtype)
-        self._network: nn.Module = self._subject.network
-        self._feed = Feed(job, settings, self._network, self._subject.inputs)
-        self.output, self.facts = self._network(self._feed()).contiguous(), self._subject.facts
+    def __init__(self, spec: ModelSpec, settings: TorchSettings) -> None:
+        self.spec = spec
+        self._model = InferenceModel(spec, spec.dtype)
+        self._network: nn.Module = self._model.network
+        self._feed = Feed(spec, settings, self._network, self._model.inputs)
+        self.output = self._network(self._feed()).contiguous()
+        self.facts = self._model.facts
 
     def prepare(self) -> None:
         self._feed.renew()
@@ -83,7 +86,7 @@ class Inference(Workload):
         self.output.copy_(self._network(self._feed()))
 
     def fault(self) -> str | None:
-        return self._subject.fault(self.output, self.job.precision)
+        return self._model.fault(self.output, self.spec.precision)
 
 
 def _relative_errors(actual: Tensor, expected: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from nodeproof.device.device import Device
+from nodeproof.device.memory import limit_allocator, peak_allocated, release_cache, reset_peak_allocated
 from nodeproof.probes.host import available_memory
 from nodeproof.support.files import GIB
 from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters
@@ -26,9 +27,9 @@ _SHARE_FOR_WEIGHTS = 0.7
 @contextmanager
 def capped(device: Device, gibibytes: float) -> Iterator[int]:
     """Gives the bytes that may be used. Past them an allocation raises, where the kernel would kill the process."""
-    if device.is_cuda:
+    if device.is_gpu:
         free, total = device.memory()
-        torch.cuda.set_per_process_memory_fraction(min(gibibytes * GIB / total or 1.0, 1.0), device.torch)
+        limit_allocator(device, min(gibibytes * GIB / total or 1.0, 1.0))
         yield int(min(gibibytes * GIB or free, free))
         return
     room = int(min(gibibytes * GIB or available_memory(), 0.75 * available_memory()))
@@ -48,13 +49,12 @@ def is_exhaustion(error: Exception) -> bool:
 def release(device: Device) -> None:
     """Give back what the last model held."""
     gc.collect()
-    if device.is_cuda:
-        torch.cuda.empty_cache()
+    release_cache(device)
 
 
 def reset_peak(device: Device) -> None:
-    if device.is_cuda:
-        torch.cuda.reset_peak_memory_stats(device.torch)
+    if device.is_gpu:
+        reset_peak_allocated(device)
     else:
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
@@ -62,20 +62,23 @@ def reset_peak(device: Device) -> None:
 
 def peak_gibibytes(device: Device) -> float:
     """Of tensors on a GPU, or of the whole process on the CPU."""
-    return (torch.cuda.max_memory_allocated(device.torch) if device.is_cuda else _status("VmHWM")) / GIB
+    return (peak_allocated(device) if device.is_gpu else _status("VmHWM")) / GIB
 
 
-def oversized(job: ModelSpec, bytes_per_parameter: int, room: int) -> tuple[int, int] | None:
+def oversized(spec: ModelSpec, bytes_per_parameter: int, room: int) -> tuple[int, int] | None:
     """If the weights alone do not fit: the bytes that they need, and a number of layers that would leave room."""
-    if job.model.family == "vision":
+    if spec.model.family == "vision":
         return None
-    one, two = (bytes_per_parameter * _parameters(job, layers) for layers in (1, 2))
-    needed = one + (two - one) * (job.model.layers - 1)
-    return (needed, max(0, 1 + int((_SHARE_FOR_WEIGHTS * room - one) // (two - one)))) if needed > room else None
+    one, two = (bytes_per_parameter * _parameters(spec, layers) for layers in (1, 2))
+    needed = one + (two - one) * (spec.model.layers - 1)
+    if needed <= room:
+        return None
+    layers = 1 + int((_SHARE_FOR_WEIGHTS * room - one) // (two - one))
+    return needed, max(0, layers)
 
 
-def _parameters(job: ModelSpec, layers: int) -> int:
-    outline = replace(job, settings=replace(job.settings, layers=layers), device=Device(torch.device("meta")))
+def _parameters(spec: ModelSpec, layers: int) -> int:
+    outline = replace(spec, settings=replace(spec.settings, layers=layers), device=Device(torch.device("meta")))
     return count_parameters(build_network(outline, torch.float32))
 
 

@@ -50,34 +50,37 @@ class ModelSpec:
         return self.settings.head == "tokens" and self.model.library == "transformers"
 
 
-def build_network(job: ModelSpec, dtype: torch.dtype, calibration: Tensor | None = None) -> nn.Module:
+def build_network(spec: ModelSpec, dtype: torch.dtype, calibration: Tensor | None = None) -> nn.Module:
     """Weights are drawn on the device from a fixed seed, so GPUs of one model all get the same.
 
     With `calibration` inputs the network is ready for inference: untrained batch norms scale nothing, and a deep
     network's activations would overflow 16 bits.
     """
     torch.manual_seed(0)
-    with job.device.torch:
-        if job.model.family != "vision":
+    with spec.device.torch:
+        if spec.model.family != "vision":
             with _default_dtype(dtype):  # a large model would not fit in fp32 first
-                return (_Recurrent if job.model.family == "lstm" else _Transformer)(job).train(calibration is None)
-        network = _classifier(job)
+                kind = _Recurrent if spec.model.family == "lstm" else _Transformer
+                return kind(spec).train(calibration is None)
+        network = _classifier(spec)
     if calibration is not None:
-        _calibrate(network, calibration.to(job.device.torch, torch.float32))
+        _calibrate(network, calibration.to(spec.device.torch, torch.float32))
     network.to(dtype)
-    for norm in _batch_norms(network) if dtype.itemsize == 2 else ():
-        norm.float()  # as cuDNN requires
+    if dtype.itemsize == 2:
+        for norm in _batch_norms(network):
+            norm.float()  # as cuDNN requires
     return network
 
 
-def draw_inputs(job: ModelSpec, count: int, dtype: torch.dtype) -> Tensor:
+def draw_inputs(spec: ModelSpec, count: int, dtype: torch.dtype) -> Tensor:
     """On the host, and the same on every machine."""
-    settings, generator = job.settings, torch.Generator().manual_seed(0)
-    if job.model.library == "transformers":
+    settings = spec.settings
+    generator = torch.Generator().manual_seed(0)
+    if spec.model.library == "transformers":
         shape: tuple[int, ...] = (count, settings.sequence_length)
         return torch.randint(_SMALLEST_VOCABULARY, shape, generator=generator, dtype=torch.int32)
     side = settings.image_size
-    shape = (3, side, side) if job.model.family == "vision" else (settings.sequence_length, settings.input_size)
+    shape = (3, side, side) if spec.model.family == "vision" else (settings.sequence_length, settings.input_size)
     return torch.empty(count, *shape).uniform_(-2, 2, generator=generator).to(dtype)
 
 
@@ -85,42 +88,44 @@ def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def _classifier(job: ModelSpec) -> nn.Module:
+def _classifier(spec: ModelSpec) -> nn.Module:
     import torchvision
 
-    options: dict[str, Any] = {"num_classes": job.classes}
-    if job.name in ("googlenet", "inception_v3"):
+    options: dict[str, Any] = {"num_classes": spec.classes}
+    if spec.name in ("googlenet", "inception_v3"):
         options |= {"aux_logits": False, "init_weights": False}  # their own draw overflows fp16
-    elif job.name.startswith("vit_"):
-        options["image_size"] = job.settings.image_size
-    network: nn.Module = torchvision.models.get_model(job.name, **options)
-    if job.name.startswith("vit_"):  # its head starts at zero, and a zero output would prove nothing
+    elif spec.name.startswith("vit_"):
+        options["image_size"] = spec.settings.image_size
+    network: nn.Module = torchvision.models.get_model(spec.name, **options)
+    if spec.name.startswith("vit_"):  # its head starts at zero, and a zero output would prove nothing
         nn.init.normal_(network.get_parameter("heads.head.weight"), std=0.02)
     return network
 
 
 class _Recurrent(nn.Module):
-    def __init__(self, job: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        model, both = job.model, job.settings.bidirectional
+        model = spec.model
+        both = spec.settings.bidirectional
         self.body = nn.LSTM(
-            job.settings.input_size, model.hidden_size, model.layers, batch_first=True, bidirectional=both
+            spec.settings.input_size, model.hidden_size, model.layers, batch_first=True, bidirectional=both
         )
-        self.head = nn.Linear(model.hidden_size * (1 + both), job.classes)
+        self.head = nn.Linear(model.hidden_size * (1 + both), spec.classes)
 
     def forward(self, inputs: Tensor) -> Any:
         return self.head(self.body(inputs)[0][:, -1])
 
 
 class _Transformer(nn.Module):
-    def __init__(self, job: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
-        config = AutoConfig.for_model(job.model.family, use_cache=False, **_configuration(job))
+        config = AutoConfig.for_model(spec.model.family, use_cache=False, **_configuration(spec))
         self.body = AutoModel.from_config(config)
-        self.head = nn.Linear(config.hidden_size, config.vocab_size if job.labels_each_token else job.classes)
-        self.labels_each_token, self.pools = job.labels_each_token, job.model.family == "bert"
+        self.head = nn.Linear(config.hidden_size, config.vocab_size if spec.labels_each_token else spec.classes)
+        self.labels_each_token = spec.labels_each_token
+        self.pools = spec.model.family == "bert"
 
     def forward(self, tokens: Tensor) -> Any:
         output = self.body(input_ids=tokens)
@@ -129,8 +134,9 @@ class _Transformer(nn.Module):
         return self.head(output.pooler_output if self.pools else output.last_hidden_state[:, -1])
 
 
-def _configuration(job: ModelSpec) -> dict[str, Any]:
-    model, positions = job.model, max(job.settings.sequence_length, 512)
+def _configuration(spec: ModelSpec) -> dict[str, Any]:
+    model = spec.model
+    positions = max(spec.settings.sequence_length, 512)
     inner = model.intermediate_size or 4 * model.hidden_size
     shared = min(model.key_value_heads or model.heads, model.heads)
     if model.hidden_size % model.heads or model.heads % shared:

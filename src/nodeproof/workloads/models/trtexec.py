@@ -1,4 +1,4 @@
-"""Run TensorRT's trtexec, and read what it prints and exports."""
+"""Find TensorRT's trtexec, and read what it prints and exports."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from nodeproof.errors import CannotTest, InputError
 from nodeproof.support.files import GIB, read_text
 
+REPORTED_TIMES = ("gpu_time", "gpu_time_p99", "host_time", "host_time_p99")
 _FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")  # where NVIDIA's packages and images put it
 _STAMP = re.compile(r"^(\[[^\]]*\] *)+")
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -36,20 +37,30 @@ def find_trtexec(given: str) -> str:
 def read_times(log: str) -> dict[str, float]:
     """Milliseconds by names such as gpu_time, gpu_time_mean and host_time_p99. The bare name is the median."""
     times: dict[str, float] = {}
-    clock, errors = None, []
+    errors = []
+    failed = False
+    clock = None  # of the heading that the figures stand under
     for line in log.splitlines():
         text = _STAMP.sub("", line.strip())
+        failed |= text.startswith("&&&& FAILED")
         if "[E]" in line or text.startswith("&&&& FAILED"):
             errors.append(text)
         if not _FIGURE.match(text) and not text.startswith(("min: ", "max: ")):
             clock = _HEADINGS.get(text.partition(":")[0].lower())
-        for figure in _FIGURE.finditer(text) if clock else ():
-            ending = {"median": "", "mean": "_mean"}.get(figure["name"], f"_p{figure['rank'] or figure['at']}")
-            times[f"{clock}_time{ending}"] = float(figure["value"])
-            if figure["whole"]:
-                times[f"end_to_end_time{ending}"] = float(figure["whole"])
-    if any(error.startswith("&&&&") for error in errors) or not (times.get("gpu_time") and times.get("host_time")):
+        if clock:
+            times |= _figures_in(text, clock)
+    if failed or not (times.get("gpu_time") and times.get("host_time")):
         raise CannotTest(f"trtexec failed: {errors[0]}" if errors else "trtexec printed no times")
+    return times
+
+
+def _figures_in(text: str, clock: str) -> dict[str, float]:
+    times = {}
+    for figure in _FIGURE.finditer(text):
+        ending = {"median": "", "mean": "_mean"}.get(figure["name"], f"_p{figure['rank'] or figure['at']}")
+        times[f"{clock}_time{ending}"] = float(figure["value"])
+        if figure["whole"]:
+            times[f"end_to_end_time{ending}"] = float(figure["whole"])
     return times
 
 

@@ -1,11 +1,10 @@
-"""What the loop needs of a model that trains or infers, and the loop itself."""
+"""What timing needs of a model that trains or infers, and the figures that come of it."""
 
 import math
 import statistics
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,19 @@ from torch import Tensor, nn
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import FaultInjector
-from nodeproof.checks.timer import Timing
+from nodeproof.checks.timer import AfterSamples, Timing, WhenSteady, sample
 from nodeproof.device.clock import Operation, wall_clock
+from nodeproof.device.memory import pinned_for
 from nodeproof.workloads.models.memory import reset_peak
 from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.settings import TorchSettings
 
 _BLOCK = 4  # steps behind one sample of throughput, so that slow steps count and one hiccup does not
-_STEADY_STEPS, _STEADY_SECONDS, _STEADY_DRIFT = 16, 1.0, 0.01
-_LEAST_STEPS = 3
 _PERCENTILES = (50, 90, 95, 99, 99.9)
 
 
 class Workload(ABC):
-    job: ModelSpec
+    spec: ModelSpec
     output: Tensor  # contiguous, and written in place by every step
     facts: dict[str, Any]
     on_host = False  # it runs on the CPU although the check has a GPU, which is then not to blame
@@ -58,15 +56,15 @@ class Workload(ABC):
 class Feed:
     """One batch on the device. With `copy_inputs`, every step fetches it from the host again."""
 
-    def __init__(self, job: ModelSpec, settings: TorchSettings, network: nn.Module, inputs: Tensor) -> None:
-        if settings.channels_last and job.model.family == "vision":
+    def __init__(self, spec: ModelSpec, settings: TorchSettings, network: nn.Module, inputs: Tensor) -> None:
+        if settings.channels_last and spec.model.family == "vision":
             network.to(memory_format=torch.channels_last)
             inputs = inputs.contiguous(memory_format=torch.channels_last)
-        self.inputs = inputs.to(job.device.torch)
+        self.inputs = inputs.to(spec.device.torch)
         self._source: Tensor | None = None
         self._fresh: list[Tensor] = []
-        if settings.copy_inputs and job.device.is_cuda:
-            self._source = inputs.pin_memory() if settings.pin_inputs else inputs
+        if settings.copy_inputs and spec.device.is_gpu:
+            self._source = pinned_for(spec.device, inputs) if settings.pin_inputs else inputs
 
     def renew(self) -> None:
         """A loader without pinning hands over new pages for each step, and releasing them takes part of that step."""
@@ -86,49 +84,40 @@ def stepper(workload: Workload, injector: FaultInjector) -> Operation:
     def step() -> None:
         workload.output.fill_(math.nan)
         operation()
-        workload.job.device.synchronize()
+        workload.spec.device.synchronize()
 
     return step
 
 
 @dataclass
-class Steps:
+class TimedSteps:
     timing: Timing
-    stopped: str  # "steady", "seconds", "steps" or "fault"
-    fault: str | None = None
+    fault: str | None
+
+    @property
+    def stopped(self) -> str | None:
+        """Why the timing ended, in the words of the settings."""
+        return "steps" if self.timing.stopped == "count" else self.timing.stopped
 
 
-def time_steps(workload: Workload, step: Operation, *, warmup: int, seconds: float, steps: int = 0) -> Steps:
-    """Time each step by the wall clock, since launching is part of a job's speed, and verify it outside that span."""
-    for _ in range(warmup):
-        elapsed = wall_clock(step, 1)
-        if fault := workload.fault():
-            return Steps(Timing([elapsed], verified=False, end=time.monotonic()), "fault", fault)
-    reset_peak(workload.job.device)  # the reference and cuDNN's trials are no part of a step
-    timing, stopped, next_look = Timing(), "", _STEADY_STEPS
-    while not stopped:
-        workload.prepare()
-        timing.seconds.append(wall_clock(step, 1))
-        timing.end, count = time.monotonic(), len(timing.seconds)
-        if fault := workload.fault():
-            stopped = "fault"
-        elif steps:
-            stopped = "steps" if count == steps else ""
-        elif count >= _LEAST_STEPS and timing.end - timing.start >= seconds:
-            stopped = "seconds"
-        elif count == next_look:
-            stopped, next_look = "steady" if is_steady(timing.seconds) else "", count + count // 4
+def time_steps(workload: Workload, step: Operation, *, warmup: int, seconds: float, steps: int = 0) -> TimedSteps:
+    """Time each step by the wall clock, since launching is part of its speed, and verify it outside that span."""
+    fault = None
+
+    def verify() -> bool:
+        nonlocal fault
+        fault = workload.fault()
+        return fault is None
+
+    warming = sample(step, verify, stop=AfterSamples(warmup), clock=wall_clock, calls=1, warm_up=0)
+    if not warming.verified:
+        return TimedSteps(replace(warming, seconds=warming.seconds[-1:]), fault)
+    reset_peak(workload.spec.device)  # the reference and the autotuner's trials are no part of a step
+    stop = AfterSamples(steps) if steps else WhenSteady(seconds)
+    timing = sample(step, verify, stop=stop, clock=wall_clock, prepare=workload.prepare, calls=1, warm_up=0)
     fault = fault or workload.final_fault(step)
     timing.verified = fault is None
-    return Steps(timing, stopped, fault)
-
-
-def is_steady(seconds: Sequence[float]) -> bool:
-    """Whether enough was timed, and the second half of it ran as fast as the first."""
-    if len(seconds) < _STEADY_STEPS or sum(seconds) < _STEADY_SECONDS:
-        return False
-    early, late = statistics.median(seconds[: len(seconds) // 2]), statistics.median(seconds[len(seconds) // 2 :])
-    return abs(late - early) <= _STEADY_DRIFT * early
+    return TimedSteps(timing, fault)
 
 
 def rates(seconds: Sequence[float], batch_size: int) -> list[float]:

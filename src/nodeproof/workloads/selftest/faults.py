@@ -15,7 +15,7 @@ Damage = Callable[[Tensor, Tensor, Random], None]
 _TILE = 16
 
 
-class Planted(FaultInjector):
+class TrialInjector(FaultInjector):
     """Does whatever `damage` holds at the moment, and notes the flat indices that it changed."""
 
     armed = True
@@ -73,7 +73,8 @@ def flip_any_word(output: Tensor, _: Tensor, random: Random) -> None:
 
 def stuck_bit(output: Tensor, _: Tensor, random: Random) -> None:
     """One lane of a multiplier: the same bit of one column, in every eighth row."""
-    (row, column), mask = _element(output, random), _mask(random.randrange(8 * output.element_size()), output)
+    row, column = _element(output, random)
+    mask = _mask(random.randrange(8 * output.element_size()), output)
     stripe = bits_of(output)[row % 8 :: 8, column]
     if int(bits_of(output)[row, column]) & mask:
         stripe &= ~mask
@@ -98,7 +99,8 @@ def stale_tile(output: Tensor, earlier: Tensor, random: Random) -> None:
 def swapped(output: Tensor, _: Tensor, random: Random) -> None:
     """Within a row, within a column, or anywhere."""
     while True:
-        one, (row, column) = _element(output, random), _element(output, random)
+        one = _element(output, random)
+        row, column = _element(output, random)
         other = random.choice([(one[0], column), (row, one[1]), (row, column)])
         if output[one] != output[other]:
             output[one], output[other] = output[other].clone(), output[one].clone()
@@ -107,10 +109,8 @@ def swapped(output: Tensor, _: Tensor, random: Random) -> None:
 
 def cancelling(output: Tensor, _: Tensor, random: Random) -> None:
     """Whole-number errors that leave the plain sum of a row unchanged, or of two rows and two columns."""
-    rows, (left, right) = (
-        random.sample(range(output.shape[0]), random.choice([1, 2])),
-        random.sample(range(output.shape[1]), 2),
-    )
+    rows = random.sample(range(output.shape[0]), random.choice([1, 2]))
+    left, right = random.sample(range(output.shape[1]), 2)
     error = random.choice([1, 2, 3, 64])
     for row, sign in zip(rows, (1, -1), strict=False):
         output[row, left] += sign * error

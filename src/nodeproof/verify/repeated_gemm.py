@@ -1,4 +1,4 @@
-"""A product of normally distributed inputs: near the CPU's answer once, and then the same to the bit every time."""
+"""A GEMM of normally distributed inputs: near the CPU's answer once, and then the same to the bit every time."""
 
 import hashlib
 import math
@@ -34,9 +34,10 @@ def rounded(factors: Factors) -> Factors:
     return replace(factors, left=stored(factors.left), right=stored(factors.right))
 
 
-class RepeatedProduct:
+class RepeatedGemm:
     def __init__(self, factors: Factors, device: Device, injector: FaultInjector) -> None:
-        self.factors, self._device = rounded(factors), device
+        self.factors = rounded(factors)
+        self._device = device
         self._multiply = multiplier(self.factors, device)
         first = device.empty(len(factors.row_numbers), factors.problem.columns, dtype=output_type(factors.problem))
         poison(first)
@@ -82,17 +83,19 @@ class RepeatedProduct:
 
     def _worst_inaccuracy(self) -> Difference | None:
         """Compare each row's sum under random signs with the CPU's, which never forms the product."""
-        left, right, first = self.factors.left, self.factors.right, self.outputs.expected
+        left, right = self.factors.left, self.factors.right
+        first = self.outputs.expected
         signs = np.where(self.factors.weights >> 20 & 1, 1.0, -1.0)
         on_device = self._device.upload(signs)
         sums = torch.cat([(rows * on_device).sum(dim=1) for rows in first.split(_ROWS_AT_ONCE)])
         errors = np.nan_to_num(np.abs(sums.cpu().numpy() - left.times(right.combine(signs))), nan=math.inf)
-        typical = math.sqrt(left.depth * len(signs)) * left.values.std() * right.values.std()
+        typical = math.sqrt(left.k * len(signs)) * left.values.std() * right.values.std()
         wrong_rows = int((errors > _DEVIATIONS * FORMATS[self.factors.problem.format].noise * typical).sum())
         if not wrong_rows:
             return None
         row = int(errors.argmax())
-        found, expected = first[row].cpu(), torch.from_numpy(right.times(left.row(row)))
+        found = first[row].cpu()
+        expected = torch.from_numpy(right.times(left.row(row)))
         column = int((found - expected).abs().nan_to_num(math.inf).argmax())
         nearest = (expected if found.is_floating_point() else expected.round()).to(found.dtype)
         bits = int(bits_of(nearest)[column]), int(bits_of(found)[column])

@@ -1,14 +1,17 @@
-"""A product of integers, with every element verified at a tolerance of zero against the CPU's checksums."""
+"""A GEMM of integers, with every element verified at a tolerance of zero against the CPU's checksums."""
 
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.outputs import hexadecimal, poison
+from nodeproof.device.clock import Operation
 from nodeproof.device.device import Device
-from nodeproof.device.nvidia import cuda
+from nodeproof.device.launch import kernel
 from nodeproof.errors import CannotTest
 from nodeproof.numerics.exact import Factors, GemmProblem
 from nodeproof.numerics.formats import FORMATS, FP8_CHAIN, safe_ranges
@@ -18,17 +21,19 @@ from nodeproof.verify.matmul import multiplier, multiplier_of, output_type
 _CAPTURED_ROWS = 8
 
 
-class ExactProduct:
+class ExactGemm:
     """`run` only queues work, so the device never waits for the host. `evidence` waits, and tells what went wrong."""
 
     def __init__(self, factors: Factors, device: Device, injector: FaultInjector) -> None:
-        self.factors, self.runs = factors, 0
-        rows, columns = len(factors.row_numbers), factors.problem.columns
+        self.factors = factors
+        self.runs = 0
+        rows = len(factors.row_numbers)
+        columns = factors.problem.columns
         self.output = device.empty(rows, columns, dtype=output_type(factors.problem))
         self._captured = device.empty(_CAPTURED_ROWS, columns, dtype=self.output.dtype)
         # Rows verified, rows wrong, then the number and checksum of each captured row.
         self._tally = torch.zeros(2 + 2 * _CAPTURED_ROWS, dtype=torch.int64, device=device.torch)
-        self._verify_and_poison = self._kernel(device) if device.is_cuda else self._verify_and_poison_on_cpu
+        self._verify_and_poison = self._kernel(device) if device.is_gpu else self._verify_and_poison_on_cpu
         multiply = multiplier(factors, device)
         output = self.output
         self.multiply = injector.wrap(lambda: multiply(output), lambda: output)
@@ -45,26 +50,20 @@ class ExactProduct:
     def evidence(self) -> Evidence | None:
         """Of the runs since the last call."""
         verified, wrong_rows, *captures = self._tally.tolist()
-        due, self.runs = self.runs * len(self.output), 0
+        due = self.runs * len(self.output)
+        self.runs = 0
         self._tally.zero_()
         if verified != due:
             raise CannotTest(f"the verifier saw {verified} of {due} rows")
         if not wrong_rows:
             return None
-        wrong, count = list[WrongValue](), max(0, wrong_rows - _CAPTURED_ROWS)
+        wrong: list[WrongValue] = []
+        count = max(0, wrong_rows - _CAPTURED_ROWS)
         for slot, found in enumerate(self._captured[:wrong_rows].cpu().numpy()):
             row, checksum = captures[2 * slot : 2 * slot + 2]
-            expected, number = self.factors.exact_row(row), int(self.factors.row_numbers[row])
-            columns, width = np.flatnonzero(found != expected), found.itemsize
-            count += max(1, len(columns))
-            for column in columns[:MAX_WRONG_VALUES].tolist():
-                bits = [hexadecimal(int(values.view(f"u{width}")[column]), width) for values in (expected, found)]
-                wrong.append(
-                    WrongValue(position={"row": number, "column": column}, expected_bits=bits[0], actual_bits=bits[1])
-                )
-            if not len(columns):  # the row is right now, so it was misread, or its checksum was miscomputed
-                bits = [hexadecimal(int(self.factors.checksums[row]), 8), hexadecimal(checksum, 8)]
-                wrong.append(WrongValue(position={"row": number}, expected_bits=bits[0], actual_bits=bits[1]))
+            values, in_row = self._wrong_values(row, found, checksum)
+            wrong += values
+            count += in_row
         return Evidence(
             operation="exact-gemm",
             seed=self.factors.seed,
@@ -73,8 +72,32 @@ class ExactProduct:
             count=count,
         )
 
-    def _kernel(self, device: Device) -> cuda.Launch:
-        factors, (rows, columns) = self.factors, self.output.shape
+    def _wrong_values(self, row: int, found: NDArray[Any], checksum: int) -> tuple[list[WrongValue], int]:
+        """The first few of a captured row, and how many it has."""
+        number = int(self.factors.row_numbers[row])
+        expected = self.factors.exact_row(row)
+        columns = np.flatnonzero(found != expected)
+        if not len(columns):  # the row is right now, so it was misread, or its checksum was miscomputed
+            misread = WrongValue(
+                position={"row": number},
+                expected_bits=hexadecimal(int(self.factors.checksums[row]), 8),
+                actual_bits=hexadecimal(checksum, 8),
+            )
+            return [misread], 1
+        width = found.itemsize
+        values = [
+            WrongValue(
+                position={"row": number, "column": column},
+                expected_bits=hexadecimal(int(expected.view(f"u{width}")[column]), width),
+                actual_bits=hexadecimal(int(found.view(f"u{width}")[column]), width),
+            )
+            for column in columns[:MAX_WRONG_VALUES].tolist()
+        ]
+        return values, len(columns)
+
+    def _kernel(self, device: Device) -> Operation:
+        factors = self.factors
+        rows, columns = self.output.shape
         exponents = [device.upload(operand.row_exponents) for operand in (factors.left, factors.right)]
         sums = [device.upload(factors.weights.astype(np.int32)), device.upload(factors.checksums)]
         arguments: list[torch.Tensor | int] = [
@@ -87,11 +110,13 @@ class ExactProduct:
             _CAPTURED_ROWS,
         ]
         name = f"verify_{FORMATS[factors.problem.format].accumulator}"
-        return cuda.kernel("checksums", name, *arguments, blocks=rows, threads=256)
+        return kernel("checksums", name, *arguments, blocks=rows, threads=256)
 
     def _verify_and_poison_on_cpu(self) -> None:
         """What kernels/checksums.cu does."""
-        factors, found, tally = self.factors, self.output.numpy(), self._tally.numpy()
+        factors = self.factors
+        found = self.output.numpy()
+        tally = self._tally.numpy()
         exponents = factors.left.row_exponents[:, None] + factors.right.row_exponents
         with np.errstate(all="ignore"):
             whole = np.rint(np.ldexp(found.astype(np.float64), -exponents)).astype(np.int64)

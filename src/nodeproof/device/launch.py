@@ -1,0 +1,46 @@
+"""Launch our own kernels, which are compiled from the folder `kernels` when they are first needed."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from nodeproof.device.clock import Operation, wall_clock
+from nodeproof.device.device import Device
+from nodeproof.device.nvidia import driver
+from nodeproof.device.nvidia.bare_launch import BareLaunch
+
+
+def kernel(
+    module: str, name: str, *arguments: Tensor | int, blocks: int, threads: int, shared_bytes: int = 0
+) -> Operation:
+    """A launch on the current GPU and stream, prepared once. Every parameter of our kernels is 8 bytes wide.
+
+    `module` is a source file without its ending, and "a+b" is two of them, one after the other.
+    """
+    words = [value if isinstance(value, int) else value.data_ptr() for value in arguments]
+    function = driver.load_function(module, name, shared_bytes)
+    return driver.prepare_launch(function, words, blocks, threads, shared_bytes, keep_alive=arguments)
+
+
+def max_shared_bytes() -> int:
+    """The most shared memory that one block may take on the current GPU."""
+    return driver.max_shared_bytes()
+
+
+class EmptyKernel(Protocol):
+    """Launches of a kernel that does nothing, each waited for alone. Both methods give the seconds of all together."""
+
+    def by_events(self, count: int) -> float: ...
+
+    def by_wall_clock(self, count: int) -> float: ...
+
+
+class _EmptyCall:
+    def by_wall_clock(self, count: int) -> float:
+        return wall_clock(lambda: None, count)
+
+    by_events = by_wall_clock
+
+
+def empty_kernel(device: Device) -> EmptyKernel:
+    return BareLaunch() if device.is_gpu else _EmptyCall()
