@@ -82,22 +82,18 @@ def test_a_shell_variable_that_is_not_escaped_stops_only_an_enabled_entry(tmp_pa
         load_config(path, ["superbench.benchmarks.bad.enable=true"])
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(["${", "$", "{", "}", "\\", "number", " "]), max_size=8).map("".join))
 def test_a_saved_config_gives_the_same_text_again(text):
     assert resolved(escaped(text)) == text
 
 
-@pytest.mark.parametrize(
-    "repeated",
-    [
-        lambda reference: 10 * reference,
-        pytest.param(lambda reference: 10 * [reference], marks=pytest.mark.slow),
-    ],
-    ids=["texts", "lists"],
-)
-def test_references_cannot_expand_without_limit(repeated):
-    content = {"v0": 1000 * "x"} | {f"v{n + 1}": repeated(f"${{v{n}}}") for n in range(12)}
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", ["", 1000 * "x"], ids=["empty", "long"])
+@pytest.mark.parametrize("repeated", [lambda text: 10 * text, lambda text: 10 * [text]], ids=["texts", "lists"])
+def test_references_cannot_expand_without_limit(seed, repeated):
+    content = {"v0": seed} | {f"v{n + 1}": repeated(f"${{v{n}}}") for n in range(12)}
     with pytest.raises(InputError, match="beyond the limit"):
         ConfigTree(content).resolved("v12")
 
@@ -106,3 +102,8 @@ def test_references_cannot_expand_without_limit(repeated):
 def test_a_circle_of_references_is_refused(content):
     with pytest.raises(InputError):
         ConfigTree(content).resolved("a")
+
+
+@pytest.mark.slow
+def test_a_file_may_hold_thousands_of_plain_references():
+    assert ConfigTree({"number": 1, "many": 2500 * ["${number}"]}).resolved("many") == 2500 * [1]

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nodeproof.errors import InputError
-from nodeproof.support.yaml_file import YamlLimits, at, parse_yaml, parse_yaml_nodes
+from nodeproof.support.yaml_file import YamlLimits, at, parse_yaml, parse_yaml_nodes, read_yaml
 
 PATH = Path("file.yaml")
 
@@ -39,3 +39,9 @@ def test_an_error_in_another_file_keeps_its_own_place():
     with pytest.raises(InputError) as raised, at(PATH, 1):
         raise InputError("is empty", "other", 7)
     assert (raised.value.path, raised.value.line) == ("other", 7)
+
+
+def test_a_file_pasted_with_its_markdown_fences_keeps_its_line_numbers(tmp_path):
+    (tmp_path / "pasted").write_text("```yaml\na: 1\n```\n")
+    document = read_yaml(tmp_path / "pasted")
+    assert (document.content, document.lines) == ({"a": 1}, {("a",): 2})

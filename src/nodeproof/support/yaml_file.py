@@ -11,6 +11,7 @@ import yaml
 
 from nodeproof.errors import InputError
 from nodeproof.support.files import MIB, read_text
+from nodeproof.support.text import without_fences
 
 _FILE_LIMIT = MIB // 4
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without libyaml
@@ -71,7 +72,7 @@ def as_mapping(value: object, name: str) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> YamlDocument:
-    return parse_yaml(read_text(path, _FILE_LIMIT), path)
+    return parse_yaml(without_fences(read_text(path, _FILE_LIMIT)), path)
 
 
 def parse_yaml(text: str, path: Path | None = None, limits: YamlLimits = DEFAULT_LIMITS) -> YamlDocument:

@@ -27,7 +27,10 @@ from nodeproof.support.yaml_file import parse_yaml
 
 _MAX_DEPTH = 32
 _MAX_SIZE = MIB  # characters, once everything is resolved
-_VALUE_SIZE = 10  # what each value and each reference adds to that, since even an empty one takes time
+_VALUE_SIZE = 25  # what each value adds to that, since even an empty one takes time
+# OmegaConf takes a millisecond for a reference. So many may be followed, and more for each that the file holds.
+_LOOK_UPS = 2000
+_LOOK_UPS_FOR_EACH = 4
 _TOO_LARGE = "its references form a circle, or expand beyond the limit"
 _SHELL_HINT = r"For the shell's variable, write \${NAME}"
 # Any backslashes, "${", and the rest of a reference if there is one: `${{HOME}}` and a lone `${` have none.
@@ -37,8 +40,10 @@ _COUNTED = re.compile(r"\$\{nodeproof\.counted:(\$\{[^{}]*\})\}")
 
 class ConfigTree:
     def __init__(self, content: dict[str, Any]) -> None:
+        prepared = _map_texts(content, _for_omegaconf)
+        self._root: Any = OmegaConf.create(prepared)
         self._size = 0
-        self._root: Any = OmegaConf.create(_map_texts(content, _for_omegaconf))
+        self._look_ups_left = _LOOK_UPS + _LOOK_UPS_FOR_EACH * len(_COUNTED.findall(str(prepared)))
 
     def override(self, assignment: str) -> None:
         """Apply KEY=VALUE. No error shows the value, which may be a secret."""
@@ -98,7 +103,7 @@ class ConfigTree:
         """OmegaConf.to_container, within the limits."""
         if depth > _MAX_DEPTH:
             raise InputError(_TOO_LARGE)
-        self._counted(node)
+        self._add_size(node)
         if isinstance(node, DictConfig):
             return {name: self._plain(_child(node, name), depth + 1) for name in node}
         if isinstance(node, ListConfig):
@@ -123,10 +128,15 @@ class ConfigTree:
             OmegaConf.register_new_resolver("nodeproof.malformed", _refuse_malformed, replace=True)
 
     def _counted(self, value: Any) -> Any:
-        self._size += _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
-        if self._size > _MAX_SIZE:
-            raise InterpolationResolutionError(_TOO_LARGE)
+        """Each reference's value passes through here."""
+        self._look_ups_left -= 1
+        self._add_size(value)
         return value
+
+    def _add_size(self, value: Any) -> None:
+        self._size += _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
+        if self._size > _MAX_SIZE or self._look_ups_left < 0:
+            raise InterpolationResolutionError(_TOO_LARGE)
 
 
 def escaped(content: Any) -> Any:
