@@ -35,11 +35,6 @@ _Causes = dict[_Cause, list[Symptom]]
 _ALL_GPUS = _Cause("gpu", WHOLE_NODE)
 
 
-def figure(value: float, unit: str = "") -> str:
-    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{text} {unit}".strip()
-
-
 def findings_for(symptoms: list[Symptom], node: Node) -> list[Finding]:
     causes: _Causes = defaultdict(list)
     blamed = _blame_links(symptoms)
