@@ -10,8 +10,6 @@ from typing import Any
 from nodeproof.probes.driver import DriverError
 from nodeproof.probes.recording import Recording, load_recording, replay_path
 
-__all__ = ["Nvml", "NvmlError", "Recording", "anonymous", "load_recording", "open_nvml", "replay_path"]
-
 SM_CLOCK = 1
 MEMORY_CLOCK = 2
 
