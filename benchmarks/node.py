@@ -89,15 +89,18 @@ def host_copies():
 
     from nodeproof.checks.context import Context
     from nodeproof.records.inventory import Gpu
+    from nodeproof.records.messages import Measured
     from nodeproof.suite.gpu.host_copy import CHECK
 
-    ours, plain = [], {"h2d": [], "d2h": []}
-    context = Context(check=CHECK, emit=lambda kind, m: kind == "measurement" and ours.append(m), gpus=[Gpu(index=0)])
+    messages = []
+    plain = {"h2d": [], "d2h": []}
+    context = Context(check=CHECK, emit=messages.append, gpus=[Gpu(index=0)])
     on_device, pinned = torch.rand(2**26, device="cuda"), torch.rand(2**26).pin_memory()
     for _ in range(5):
         CHECK.run(context, CHECK.settings())
         for name, (out, data) in {"h2d": (on_device, pinned), "d2h": (pinned, on_device)}.items():
             plain[name].append(burst(context.device, partial(out.copy_, data, non_blocking=True), pinned.nbytes / 1e9))
+    ours = [message.measurement for message in messages if isinstance(message, Measured)]
     return {name: ([m.value for m in ours if m.metric == name], statistics.median(plain[name])) for name in plain}
 
 

@@ -32,6 +32,7 @@ def refusal(*arguments, **options):
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 65_536), st.floats(-12, 12), st.sampled_from([0, 3]), st.integers(0, 2**32))
+@pytest.mark.slow
 def test_fp32_passes_in_the_worst_order_of_addition(terms, exponent, mean, seed):
     values = (np.random.default_rng(seed).standard_normal((16, terms)) + mean) * 10**exponent
     assert_close(np.cumsum(values.astype(np.float32), axis=1)[:, -1], values.sum(axis=1), terms=terms)
@@ -75,6 +76,7 @@ def test_rounding_passes_and_a_lost_element_never_does(dtype, terms, size):
 
 
 @pytest.mark.parametrize("terms", [16, 1024])
+@pytest.mark.slow
 def test_a_large_result_keeps_its_margin_on_both_sides(terms):
     a, b = factors(terms, side=512)
     assert compare(as_tf32(a) @ as_tf32(b), a @ b, "tf32", terms).worst < 0.7
@@ -119,6 +121,7 @@ def test_scale_stands_in_where_everything_cancelled():
     assert_close(np.float32([1e-7]), [0.0], scale=1)
 
 
+@pytest.mark.slow
 def test_a_long_sum_is_suggested():
     values = np.random.randn(256, 16_384)
     assert "pass its length as terms" in refusal(np.cumsum(values.astype(np.float32), axis=1)[:, -1], values.sum(1))
@@ -226,11 +229,13 @@ def test_a_wrong_product_has_no_precision(wrong):
         measure_precision(wrong)
 
 
+@pytest.mark.slow
 def test_numpy_users_never_load_torch():
     script = "import sys; from nodeproof.testing import *; assert_close(1.0, 1.0); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], env=environment()).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_table():
     command = [sys.executable, ROOT / "benchmarks/tolerances.py", "--cases", "120"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)

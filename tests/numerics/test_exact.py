@@ -27,12 +27,14 @@ WORD = 2**32 - 1
 
 @quick
 @given(st.lists(INT64, min_size=1, max_size=40), st.lists(INT64, max_size=40))
+@pytest.mark.slow
 def test_correlation_is_exact_modulo_2_to_the_64(kernel, more):
     signal = more + kernel[::-1]
     expected = [sum(a * b for a, b in zip(signal[t:], kernel, strict=False)) % 2**64 for t in range(len(more) + 1)]
     assert correlate(np.array(signal), np.array(kernel)).view(np.uint64).tolist() == expected
 
 
+@pytest.mark.slow
 def test_correlation_is_exact_for_the_longest_and_largest_input():
     value = sum(4095 << 13 * place for place in range(4))
     found = correlate(np.full(MAX_LENGTH, value), np.full(MAX_LENGTH // 2, value))
@@ -74,6 +76,7 @@ def test_without_the_library_s_promise_fp8_stays_within_its_narrow_sum():
 
 @quick
 @given(st.sampled_from(list(FORMATS.values())), st.integers(0, WORD))
+@pytest.mark.slow
 def test_each_format_stores_its_inputs_exactly_and_the_checksums_are_the_product_s(entry, seed):
     problem = varied_problem(Device.cpu(), entry, 64, FP8_CHAIN, random.Random(seed))
     factors, whole = draw_factors(problem, seed), []
@@ -149,6 +152,7 @@ STEPS = {
 
 
 @pytest.mark.parametrize("unit", KNOWN_ANSWERS)
+@pytest.mark.slow
 def test_the_cores_known_answers_follow_from_plain_arithmetic(unit):
     lanes = [sum(mix(STEPS[unit](mix(step * 1024 + lane))) for step in range(16)) & WORD for lane in range(1024)]
     assert zlib.crc32(struct.pack("<1024I", *lanes)) == KNOWN_ANSWERS[unit]

@@ -63,6 +63,7 @@ def in_a_child(body):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("settings", [*itertools.combinations(OLD_SETTINGS + NEW_SETTINGS * NEW, 2)], ids="; ".join)
+@pytest.mark.slow
 def test_sets_and_restores_from_any_state(settings):
     def body():
         exec("\n".join(settings))
@@ -84,6 +85,7 @@ def test_sets_and_restores_from_any_state(settings):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.skipif(not NEW, reason="this torch has only the old switches")
+@pytest.mark.slow
 def test_a_switch_that_followed_its_parent_still_does():
     def body():
         backends.fp32_precision = "tf32"

@@ -12,6 +12,8 @@ from nodeproof.workloads.bert import shape
 from nodeproof.workloads.bert.lamb import Lamb
 from nodeproof.workloads.bert.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _small_vocabulary(monkeypatch):

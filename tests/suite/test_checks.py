@@ -55,6 +55,7 @@ def run_check(name, injector, **changes):
 
 
 @pytest.mark.parametrize("name", METRICS)
+@pytest.mark.slow
 def test_an_honest_device_gives_verified_figures(name):
     messages = run_check(name, FaultInjector())
     assert messages.findings == []
@@ -64,6 +65,7 @@ def test_an_honest_device_gives_verified_figures(name):
 
 @pytest.mark.parametrize("injector", [BitFlip, NoOp])
 @pytest.mark.parametrize("name", METRICS)
+@pytest.mark.slow
 def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, injector):
     messages = run_check(name, injector())
     assert {finding.severity for finding in messages.findings} == {"fail"}
@@ -71,11 +73,13 @@ def test_a_wrong_output_fails_and_no_figure_counts_as_verified(name, injector):
     assert all(evidence.injected for evidence in messages.evidence)
 
 
+@pytest.mark.slow
 def test_every_ordered_pair_of_gpus_is_copied():
     pairs = [(m.gpu, m.peer) for m in run_check("gpu.peer-copy", FaultInjector()).measurements]
     assert pairs == [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
 
 
+@pytest.mark.slow
 def test_the_burn_covers_every_format_and_phase():
     steps = set(run_check("gpu.burn", FaultInjector()).steps)
     assert {f"formats, {name}" for name in METRICS["gpu.gemm"]} | {

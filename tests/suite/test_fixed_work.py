@@ -47,6 +47,7 @@ def run(name, settings, inject=None):
 
 @pytest.mark.parametrize("inject", [None, "slow", "bit-flip", "no-op"])
 @pytest.mark.parametrize(("name", "settings"), SETTINGS)
+@pytest.mark.slow
 def test_only_a_wrong_answer_fails(name, settings, inject):
     heard, honest = run(name, settings, inject), inject in (None, "slow")
     assert {measurement.verified for measurement in heard.measurements} == {honest}
@@ -62,6 +63,7 @@ def test_a_case_that_cannot_run_is_untested_and_the_others_go_on():
     assert [finding.untested for finding in heard.findings] == [True] and heard.measurements[0].part == "there"
 
 
+@pytest.mark.slow
 def test_they_are_ordinary_checks(tmp_path):
     names = sorted({name for name, _ in SETTINGS})
     (tmp_path / "c.json").write_text(json.dumps({"checks": {"host.stream": {"mebibytes": 1}}}))

@@ -43,6 +43,7 @@ def ten_bits(x):
 
 @pytest.mark.parametrize("check", [CPU, GPU], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("attempt", range(3))
+@pytest.mark.slow
 def test_a_healthy_machine_passes_with_room_to_spare(check, attempt, nodeproof_seed):
     threads = torch.get_num_threads()
     findings, facts, correct = run(check, seed=nodeproof_seed)
@@ -67,11 +68,13 @@ def test_one_flipped_bit_breaks_a_repeat():
 
 
 @pytest.mark.parametrize("name", [op.name for op in precision.OPS])
+@pytest.mark.slow
 def test_tf32_in_any_operation_is_a_wrong_answer(monkeypatch, name):
     replace_op(monkeypatch, name, lambda honest: lambda *inputs: honest(*map(ten_bits, inputs)))
     assert f"fp32 {name} wrongly" in run(CPU)[0]["wrong-answer"].message
 
 
+@pytest.mark.slow
 def test_a_wrong_gradient_alone_is_found(monkeypatch):
     def steeper(x):
         return x + (x - x.detach()) * 0.01 * (x.dtype == torch.float32)
@@ -88,6 +91,7 @@ def test_a_convolution_that_varies_within_tolerance_is_information(monkeypatch):
     assert not facts["repeats_bit_for_bit"]["fp32 convolution forward"]
 
 
+@pytest.mark.slow
 def test_lower_precision_is_a_fault_unless_it_was_asked_for(monkeypatch):
     monkeypatch.setitem(precision.PRODUCTS, "matmul", lambda a, b: ten_bits(a) @ ten_bits(b))
     lost = run(CPU)[0]["precision-lost"]
@@ -124,6 +128,7 @@ def test_what_counts_as_asked_for_on_a_gpu(switch, variables, matmul, convolutio
 
 
 @pytest.mark.parametrize(("extra", "status"), [((), 0), (("--inject", "no-op"), 1)])
+@pytest.mark.slow
 def test_from_the_command_line(extra, status):
     done = nodeproof("check", "--only", "cpu.numerics", "--json", *extra)
     assert done.returncode == status, done.stdout + done.stderr

@@ -137,6 +137,8 @@ def test_a_crashed_worker_gets_its_command(project, tmp_path):
 def test_repeats_measure_flakiness(project, workers):
     source = """
 import random, pytest
+
+pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("odds", [0.5])
 def test_coin(odds):
     assert random.random() < odds

@@ -1,5 +1,6 @@
 import gzip
 import tracemalloc
+from pydoc_data.topics import topics
 
 import h5py
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from nodeproof.errors import InputError
 from nodeproof.train.shards import Shards, write_shard
 from nodeproof.train.text import make_shards
-from nodeproof.train.vocabulary import read_vocabulary
+from nodeproof.train.vocabulary import learn_vocabulary, read_vocabulary
 from nodeproof.workloads.bert.examples import synthetic
 
 EXAMPLES = [example for number in range(2) for example in synthetic(30522, 0)(number)][:50]
@@ -136,6 +137,7 @@ def test_text_gives_the_same_shards_however_it_was_saved(tmp_path):
         assert everything(make_shards(corpus, tmp_path, tokens, 0, seed=0)) == expected
 
 
+@pytest.mark.slow
 def test_one_long_line_is_cut_into_passages(tmp_path):
     (source := tmp_path / "a.txt").write_text(PROSE.replace("\n", " ") * 100, encoding="utf-8")
     folder = make_shards(source, tmp_path, None, 200, seed=0)
@@ -151,3 +153,13 @@ def test_a_folder_without_text_is_refused_and_leaves_nothing(tmp_path, content, 
     with pytest.raises(InputError, match=f"corpus: {cause}"):
         make_shards(corpus, tmp_path, None, 200, seed=0)
     assert list(tmp_path.iterdir()) == [corpus]
+
+
+@pytest.mark.parametrize("size", [100, 2000])  # the smaller has no room for every character
+@pytest.mark.slow
+def test_the_same_text_always_gives_the_same_vocabulary(size):
+    texts = [*list(topics.values())[:8], "Éa, 中文 ßø!"]
+    first, *others = (learn_vocabulary(texts, size) for _ in range(3))
+    assert others == [first, first]
+    assert first[0] == "[PAD]" and len(set(first)) == len(first) <= size
+    assert {"the", "##s"} <= set(first) and not {"##,", "##中"} & set(first)

@@ -32,6 +32,7 @@ def test_large_has_the_published_size():
     assert work == pytest.approx(461e9 * (1 - 0.75 / 24), rel=0.002)  # less three quarters of the last layer
 
 
+@pytest.mark.slow
 def test_loss_and_gradients_match_transformers_on_pretrained_weights():
     from transformers import BertForPreTraining
 
@@ -104,12 +105,14 @@ def test_micro_batches_and_spare_slots_do_not_change_the_gradient():
     assert error(split.gradients, whole.gradients) < 1e-5
 
 
+@pytest.mark.slow
 def test_dropout_acts_in_training_only():
     batch, trainer = next(batches(synthetic(SMALL.vocabulary, 0), 1)), Trainer(random_weights(), Recipe(), "fp32", 1024)
     assert trainer.find_gradients([batch]).item() != trainer.find_gradients([batch]).item()
     assert trainer.accuracy([batch]) == trainer.accuracy([batch])
 
 
+@pytest.mark.slow
 def test_synthetic_sequences_are_like_mlperfs_and_pack_tightly():
     lane = Lane(synthetic(30522, 0), 0, 1)
     examples = [example for _ in range(2000) for example in lane.pack()]
@@ -146,5 +149,6 @@ def test_packing_loses_nothing_and_the_layout_keeps_each_example(lengths):
 
 @pytest.mark.parametrize("architecture", [80, 89, 90, 100])
 @pytest.mark.parametrize("module", ["bert", "bert_lamb"])
+@pytest.mark.slow
 def test_kernels_compile(module, architecture):
     assert compile_module(module, architecture).startswith(b"\x7fELF")

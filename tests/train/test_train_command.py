@@ -16,7 +16,10 @@ from safetensors.torch import load_file, save_file
 from nodeproof.errors import InputError
 from nodeproof.train.run import evaluation_interval
 
-pytestmark = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="these runs must fall to the CPU")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.cuda.device_count() > 0, reason="these runs must fall to the CPU"),
+]
 VOCABULARY = FIXTURES / "train" / "vocab.txt"
 QUICK = ["--vocabulary", VOCABULARY, "--eval-sequences", "40"]
 EXACT = [*QUICK, "--steps", "3", "--dropout", "0", "--save-every", "3", "--learning-rate", "0.003"]

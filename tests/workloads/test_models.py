@@ -5,10 +5,10 @@ import time
 import pytest
 import torch
 from helpers.model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
+from nodeproof.judge.rules.peers import judge_fingerprints
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
-from nodeproof.judge.rules.peers import judge_fingerprints
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run
@@ -22,6 +22,7 @@ FAMILIES = ["lstm", "bert-base", "gpt2-small", "llama2-7b", "mixtral-8x7b"]
 QUICK = {**TINY_TEXT, "image_size": 32, "steps": 4, "warmup_steps": 1}
 
 
+@pytest.mark.slow
 def test_the_table_has_every_classifier_of_torchvision():
     import torchvision
 
@@ -33,12 +34,14 @@ def test_the_table_has_every_classifier_of_torchvision():
     ("name", "published"),
     [("bert-large", 335e6), ("gpt2-xl", 1558e6), ("llama2-70b", 69e9), ("mixtral-8x7b", 46.7e9)],
 )
+@pytest.mark.slow
 def test_models_have_their_published_sizes(name, published):
     spec = ModelSpec(name, "fp32", 1, ModelSettings(), Device(torch.device("meta")))
     assert count_parameters(build_network(spec, torch.float32)) == pytest.approx(published, rel=0.01)
 
 
 @pytest.mark.parametrize("name", [TINY_VISION, *FAMILIES])
+@pytest.mark.slow
 def test_every_family_learns_and_infers(name):
     trained = run_check("model.train", models=[name], precisions=["fp32"], **QUICK)
     facts = trained.facts["workloads"][f"{name}/fp32"]
@@ -62,6 +65,7 @@ def test_every_family_learns_and_infers(name):
         ("fp16", {"mixed": False, "optimizer": "sgd"}, torch.float16, torch.float16),
     ],
 )
+@pytest.mark.slow
 def test_each_precision_is_really_used(precision, more, weights, products):
     seen = set()
 
@@ -76,6 +80,7 @@ def test_each_precision_is_really_used(precision, more, weights, products):
 
 
 @pytest.mark.parametrize(("rate", "words"), [(0.0, "did not learn"), (1e30, "gave a loss of")])
+@pytest.mark.slow
 def test_a_loss_that_stays_or_explodes_fails(monkeypatch, rate, words):
     monkeypatch.setattr(training, "SGD_RATE", rate)
     heard = run_check("model.train", models=["lstm"], precisions=["fp32"], **QUICK)
@@ -83,6 +88,7 @@ def test_a_loss_that_stays_or_explodes_fails(monkeypatch, rate, words):
     assert not any(m.verified for m in heard.measurements)
 
 
+@pytest.mark.slow
 def test_a_loss_that_jumps_about_in_a_tiny_batch_is_not_blamed_on_the_device(monkeypatch):
     monkeypatch.setattr(training, "_FALL", 1.0)  # no loss falls that far
     monkeypatch.setattr(training, "_EXTRA_STEPS", 2)
@@ -90,6 +96,7 @@ def test_a_loss_that_jumps_about_in_a_tiny_batch_is_not_blamed_on_the_device(mon
     assert heard.codes == ["model-not-run"] and "batch below 8" in heard.findings[0].message
 
 
+@pytest.mark.slow
 def test_an_overflow_of_fp16_weights_is_not_blamed_on_the_device(monkeypatch):
     monkeypatch.setattr(training, "SGD_RATE", 6e4)
     heard = run_check("model.train", models=["bert-base"], precisions=["fp16"], mixed=False, optimizer="sgd", **QUICK)
@@ -98,12 +105,14 @@ def test_an_overflow_of_fp16_weights_is_not_blamed_on_the_device(monkeypatch):
 
 @pytest.mark.parametrize("check", ["model.train", "model.inference"])
 @pytest.mark.parametrize(("fault", "code"), [("no-op", "wrong-answer"), ("bit-flip", "not-repeatable")])
+@pytest.mark.slow
 def test_injected_faults_are_caught(check, fault, code):
     heard = run_check(check, inject=fault, models=["lstm"], precisions=["fp32"], deterministic=True, **QUICK)
     assert heard.codes == [code]
     assert "fingerprints" not in heard.facts
 
 
+@pytest.mark.slow
 def test_an_output_that_is_a_little_wrong_in_one_sample_fails():
     model = InferenceModel(ModelSpec("resnet18", "bf16", 6, ModelSettings(image_size=64), Device.cpu()), torch.bfloat16)
     output = model.network(model.inputs)
@@ -112,6 +121,7 @@ def test_an_output_that_is_a_little_wrong_in_one_sample_fails():
     assert "sample 5 is off by" in model.fault(output, "bf16")
 
 
+@pytest.mark.slow
 def test_the_gpu_whose_fingerprint_differs_is_named(monkeypatch):
     def result(index):
         heard = run_check("model.train", models=["gpt2-small"], precisions=["fp32"], deterministic=True, **QUICK)
@@ -143,6 +153,7 @@ def test_pooling_by_products_gives_the_same_averages():
     torch.testing.assert_close(pooled, pool(images))
 
 
+@pytest.mark.slow
 def test_a_model_that_does_not_fit_names_what_would(tmp_path):
     shape = {"models": ["lstm", "llama2-70b"], "hidden_size": 64, "sequence_length": 64, "input_size": 2048}
     shape |= {"precisions": ["fp32"], "memory_gib": 0.5, "steps": 1, "layers": 2, "intermediate_size": 200_000}
@@ -155,6 +166,7 @@ def test_a_model_that_does_not_fit_names_what_would(tmp_path):
     assert 16 <= size <= 1024  # a sample is half a MiB, so its batch alone would fill the cap at 1,024
 
 
+@pytest.mark.slow
 def test_the_usual_batch_is_halved_until_it_fits(monkeypatch):
     class Cramped(training.Training):
         def step(self):
@@ -167,6 +179,7 @@ def test_the_usual_batch_is_halved_until_it_fits(monkeypatch):
     assert (heard.findings, heard.facts["workloads"]["lstm/fp32"]["batch_size"]) == ([], 2)
 
 
+@pytest.mark.slow
 def test_one_impossible_model_does_not_stop_the_next():
     heard = run_check("model.inference", models=["bert-base", "lstm"], precisions=["fp32"], **QUICK | {"heads": 5})
     assert heard.codes == ["model-not-run"] and "multiple of heads" in heard.findings[0].message

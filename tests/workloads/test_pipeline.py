@@ -31,6 +31,7 @@ def folder(tmp_path, jpegs):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_dali_decodes_the_same_pixels_as_pillow(jpegs):
     decoded = loaders.dali_pixels(loaders.ImageSource(jpegs, 1, 32, 1, Device.cpu()))
     assert len(decoded) == len(jpegs)
@@ -39,6 +40,7 @@ def test_dali_decodes_the_same_pixels_as_pillow(jpegs):
 
 
 @pytest.mark.parametrize("batches", [loaders.torch_batches, loaders.dali_batches])
+@pytest.mark.slow
 def test_both_loaders_normalise_alike(tmp_path, batches):
     Image.new("RGB", (90, 70), (200, 100, 30)).save(tmp_path / "flat.png")
     with closing(batches(loaders.ImageSource([str(tmp_path / "flat.png")], 3, 48, 1, Device.cpu()))) as stream:
@@ -48,6 +50,7 @@ def test_both_loaders_normalise_alike(tmp_path, batches):
 
 
 @pytest.mark.parametrize("loader", ["torch", "dali"])
+@pytest.mark.slow
 def test_corrupt_images_are_named_and_counted(folder, jpegs, loader):
     (folder / "cut.jpg").write_bytes(Path(jpegs[0]).read_bytes()[:9000])
     (folder / "empty.png").touch()
@@ -65,6 +68,7 @@ def test_corrupt_images_are_named_and_counted(folder, jpegs, loader):
 
 
 @pytest.mark.parametrize("loader", ["torch", "dali"])
+@pytest.mark.slow
 def test_a_name_that_is_not_utf8_does_no_harm(folder, jpegs, loader):
     shutil.copy(jpegs[0], folder / os.fsdecode(b"caf\xe9.jpg"))
     (folder / os.fsdecode(b"bad\xe9.jpg")).touch()
@@ -72,6 +76,7 @@ def test_a_name_that_is_not_utf8_does_no_harm(folder, jpegs, loader):
 
 
 @pytest.mark.parametrize("loader", ["torch", "dali"])
+@pytest.mark.slow
 def test_a_folder_without_a_sound_image_cannot_be_tested(tmp_path, loader):
     for given, words in [("absent", "is not a folder"), ("", "holds no readable file")]:
         with pytest.raises(CannotTest, match=words):
@@ -81,6 +86,7 @@ def test_a_folder_without_a_sound_image_cannot_be_tested(tmp_path, loader):
         run_check("data.pipeline", folder=str(tmp_path), loader=loader, **QUICK)
 
 
+@pytest.mark.slow
 def test_huge_images_starve_a_small_model(tmp_path, jpegs):
     Image.open(jpegs[0]).resize((3000, 2000)).save(tmp_path / "huge.jpg", progressive=True)
     status, run = run_command(tmp_path, {"data.pipeline": {**QUICK, "folder": str(tmp_path), "workers": 1}})
@@ -90,6 +96,7 @@ def test_huge_images_starve_a_small_model(tmp_path, jpegs):
     assert figures["workers_needed"] > 1
 
 
+@pytest.mark.slow
 def test_generated_images_never_give_a_warning():
     heard = run_check("data.pipeline", loader="dali", **QUICK)
     assert {finding.severity for finding in heard.findings} <= {"info"}
@@ -97,11 +104,13 @@ def test_generated_images_never_give_a_warning():
 
 
 @pytest.mark.parametrize("fault", ["no-op", "bit-flip"])
+@pytest.mark.slow
 def test_injected_faults_are_caught(folder, fault):
     heard = run_check("data.pipeline", inject=fault, folder=str(folder), **QUICK)
     assert (heard.codes, heard.measurements) == (["wrong-answer"], [])
 
 
+@pytest.mark.slow
 def test_a_decoder_that_swaps_colours_is_caught(folder, monkeypatch):
     honest = loaders.dali_pixels
     monkeypatch.setattr(loaders, "dali_pixels", lambda source: [pixels[..., ::-1] for pixels in honest(source)])
@@ -109,6 +118,7 @@ def test_a_decoder_that_swaps_colours_is_caught(folder, monkeypatch):
     assert heard.codes == ["wrong-answer"] and "Pillow" in heard.findings[0].message
 
 
+@pytest.mark.slow
 def test_a_small_shared_memory_is_explained_and_is_no_fault(monkeypatch):
     monkeypatch.setattr(pipeline, "workers_that_fit", lambda *_: -1)
     (finding,) = run_check("data.pipeline", **QUICK).findings

@@ -58,6 +58,7 @@ def test_the_deadline_grows_with_the_work_unless_it_is_given():
     assert deadline(steps=2048, deadline=7) == 7
 
 
+@pytest.mark.slow
 def test_a_misspelt_model_is_refused_with_its_line(tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("checks:\n  model.train:\n    models: [resnet5O]\n")
@@ -66,6 +67,7 @@ def test_a_misspelt_model_is_refused_with_its_line(tmp_path):
     assert "line 3" in done.stderr and "Did you mean resnet50?" in done.stderr
 
 
+@pytest.mark.slow
 def test_describing_the_checks_imports_no_heavy_library():
     code = "import sys; from nodeproof.suite.registry import all_checks; all_checks(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True).split()

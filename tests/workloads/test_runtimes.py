@@ -30,6 +30,7 @@ print(open({log!r}).read())
 
 
 @pytest.mark.parametrize(("model", "precision"), [("resnet18", "fp16"), ("bert-base", "fp32"), ("gpt2-small", "int8")])
+@pytest.mark.slow
 def test_onnx_runtime_agrees_with_torch(model, precision):
     heard = run_check("model.onnx", models=[model], precisions=[precision], image_size=64, steps=3, **TINY_TEXT)
     facts = heard.facts["workloads"][f"{model}/{precision}/CPU"]
@@ -38,6 +39,7 @@ def test_onnx_runtime_agrees_with_torch(model, precision):
     assert heard.value("throughput") > 0
 
 
+@pytest.mark.slow
 def test_a_runtime_that_does_nothing_fails_and_one_without_a_gpu_provider_says_so():
     gpus = [Gpu(index=0, name="H100")]
     heard = run_check("model.onnx", inject="no-op", gpus=gpus, models=["lstm"], steps=3, **TINY_TEXT)
@@ -46,6 +48,7 @@ def test_a_runtime_that_does_nothing_fails_and_one_without_a_gpu_provider_says_s
 
 
 @pytest.mark.parametrize("provider", ["CUDA", "AzureExecutionProvider"])
+@pytest.mark.slow
 def test_a_provider_that_is_absent_or_remote_is_refused(provider):
     with pytest.raises(CannotTest, match=r"unknown provider.*CPU"):
         run_check("model.onnx", providers=[provider])
@@ -59,6 +62,7 @@ def test_a_provider_that_is_absent_or_remote_is_refused(provider):
         ("int8", "--int8", 0, [], False),
     ],
 )
+@pytest.mark.slow
 def test_trtexecs_output_is_compared_with_torchs(tmp_path, precision, flag, scale, codes, verified):
     program = tmp_path / "trtexec"
     program.write_text(STAND_IN.format(python=sys.executable, flag=flag, scale=scale, log=str(LOGS / "trtexec-10.log")))

@@ -43,10 +43,6 @@ class Device:
         return self.torch.type == "cuda"
 
     @property
-    def is_cuda(self) -> bool:
-        return self.is_gpu
-
-    @property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.torch) if self.is_gpu else "CPU"
 

@@ -73,8 +73,10 @@ class Seeder:
     """The hooks that exist only while seeding is on."""
 
     def __init__(self, config: pytest.Config, fixed: int | None) -> None:
-        self.config, self.fixed = config, fixed
-        repeat, run_seed = config.getoption("nodeproof_repeat"), config.getoption("nodeproof_run_seed")
+        self.config = config
+        self.fixed = fixed
+        repeat = config.getoption("nodeproof_repeat")
+        run_seed = config.getoption("nodeproof_run_seed")
         if repeat is not None and repeat < 1:
             raise pytest.UsageError(f"--nodeproof-repeat takes a whole number from 1 up, not {repeat}")
         self.repeat: int = repeat or 1

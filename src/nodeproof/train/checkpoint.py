@@ -18,7 +18,7 @@ _FORMAT = "1"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setting:
+class RunIdentity:
     """What a resumed run must share with the one that was saved."""
 
     model: Shape
@@ -28,8 +28,8 @@ class Setting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
-    setting: Setting
+class SavedState:
+    setting: RunIdentity
     steps: int
     sequences: int
     places: list[Place]  # of every lane
@@ -41,20 +41,20 @@ def _tensors(trainer: Trainer) -> dict[str, Tensor]:
     return {prefix + name: view for prefix, buffer in buffers.items() for name, view in weights.named(buffer).items()}
 
 
-def save_checkpoint(path: Path, trainer: Trainer, state: State) -> None:
+def save_checkpoint(path: Path, trainer: Trainer, state: SavedState) -> None:
     tensors = {name: view.to("cpu", copy=True) for name, view in _tensors(trainer).items()}
     header = {"format": "pt", "nodeproof_format": _FORMAT, "state": msgspec.json.encode(state).decode()}
     write_atomically(path, save(tensors, header))
 
 
-def load_checkpoint(path: Path, trainer: Trainer, setting: Setting) -> State:
+def load_checkpoint(path: Path, trainer: Trainer, setting: RunIdentity) -> SavedState:
     with open_tensors(path) as file:
         header = file.metadata() or {}
         if (version := header.get("nodeproof_format")) != _FORMAT:
             newer = f"has format {version}; this nodeproof reads {_FORMAT}. Upgrade nodeproof"
             raise InputError(newer if version else "is not a nodeproof checkpoint", path)
         try:
-            state = msgspec.json.decode(header.get("state", ""), type=State)
+            state = msgspec.json.decode(header.get("state", ""), type=SavedState)
         except msgspec.DecodeError as error:
             raise InputError(f"is damaged: {error}", path) from error
         for field in fields(setting):

@@ -15,7 +15,7 @@ _UNSEEN_BLOCK = 1 << 60  # synthetic blocks from here on are never trained on
 
 
 @dataclass(frozen=True)
-class Files:
+class TrainingFiles:
     """What the first rank fetches or makes for all."""
 
     pretrained: Path | None
@@ -23,7 +23,7 @@ class Files:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data:
+class TrainingData:
     description: str
     identity: str
     training: Source
@@ -37,26 +37,26 @@ class Data:
             yield from self.evaluation(number)[: sequences - number * BLOCK]
 
 
-def prepare_files(job: TrainOptions, size: Size, say: Callable[[str], None]) -> Files:
+def prepare_files(options: TrainOptions, size: Size, say: Callable[[str], None]) -> TrainingFiles:
     pretrained = None
-    if job.pretrained:
+    if options.pretrained:
         from nodeproof.train.pretrained import locate
 
-        pretrained = locate(job.pretrained)
-    if job.text is None:
-        return Files(pretrained, job.shards)
+        pretrained = locate(options.pretrained)
+    if options.text is None:
+        return TrainingFiles(pretrained, options.shards)
     from nodeproof.train.text import make_shards
 
-    say(f"Preparing the text in {job.text}")
-    given = job.vocabulary or (pretrained and pretrained / FILE_NAME)
+    say(f"Preparing the text in {options.text}")
+    given = options.vocabulary or (pretrained and pretrained / FILE_NAME)
     learn_size = _TINY_VOCABULARY if size == "tiny" else SIZES[size].vocabulary
     tokens = read_vocabulary(given) if given else None
-    return Files(pretrained, make_shards(job.text, job.out, tokens, learn_size, job.seed))
+    return TrainingFiles(pretrained, make_shards(options.text, options.out, tokens, learn_size, options.seed))
 
 
-def choose_shape(job: TrainOptions, size: Size, files: Files) -> Shape:
+def choose_shape(options: TrainOptions, size: Size, files: TrainingFiles) -> Shape:
     """A vocabulary that lies beside the shards sizes a new model, and must be a pretrained model's own."""
-    listed = job.vocabulary or (_beside(files.shards, FILE_NAME) if files.shards else None)
+    listed = options.vocabulary or (_beside(files.shards, FILE_NAME) if files.shards else None)
     tokens = read_vocabulary(listed) if listed else None
     if files.pretrained is None:
         return replace(SIZES[size], vocabulary=max(16, len(tokens))) if tokens else SIZES[size]
@@ -64,10 +64,10 @@ def choose_shape(job: TrainOptions, size: Size, files: Files) -> Shape:
 
     own = files.pretrained / FILE_NAME
     if tokens and own.exists() and read_vocabulary(own) != tokens:
-        raise InputError(f"is not the vocabulary of {job.pretrained}", listed)
+        raise InputError(f"is not the vocabulary of {options.pretrained}", listed)
     shape = read_shape(files.pretrained)
-    if job.size and (shape.layers, shape.hidden) != (SIZES[size].layers, SIZES[size].hidden):
-        raise InputError(f"{job.pretrained} is not of the size {size}. Leave out --size")
+    if options.size and (shape.layers, shape.hidden) != (SIZES[size].layers, SIZES[size].hidden):
+        raise InputError(f"{options.pretrained} is not of the size {size}. Leave out --size")
     return shape
 
 
@@ -76,10 +76,10 @@ def _beside(shards: Path, name: str) -> Path | None:
     return path if path.exists() else None
 
 
-def open_data(job: TrainOptions, files: Files, shape: Shape) -> Data:
+def open_data(options: TrainOptions, files: TrainingFiles, shape: Shape) -> TrainingData:
     if files.shards is None:
-        source = synthetic(shape.vocabulary, job.seed)
-        return Data(
+        source = synthetic(shape.vocabulary, options.seed)
+        return TrainingData(
             description="synthetic sequences",
             identity="synthetic",
             training=source,
@@ -89,11 +89,11 @@ def open_data(job: TrainOptions, files: Files, shape: Shape) -> Data:
     from nodeproof.train.shards import Shards
     from nodeproof.train.text import EVAL_FOLDER
 
-    training = Shards(files.shards, shape.vocabulary, job.seed)
-    held_out = job.eval_shards or _beside(files.shards, EVAL_FOLDER)
+    training = Shards(files.shards, shape.vocabulary, options.seed)
+    held_out = options.eval_shards or _beside(files.shards, EVAL_FOLDER)
     evaluation = Shards(held_out, shape.vocabulary, seed=0) if held_out else training
-    return Data(
-        description=f"{training.sequences:,} sequences from {job.text or job.shards}",
+    return TrainingData(
+        description=f"{training.sequences:,} sequences from {options.text or options.shards}",
         identity=training.identity,
         training=training,
         evaluation=evaluation,

@@ -12,19 +12,23 @@ from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.workloads.bert.recipe import Recipe
 
 
-def notice_for(job: TrainOptions) -> str:
-    reasons = [] if job.shards else ["its own text" if job.text else "synthetic data"]
-    reasons += [] if job.pretrained else ["random weights"]
+def notice_for(options: TrainOptions) -> str:
+    reasons = []
+    if not options.shards:
+        reasons.append("its own text" if options.text else "synthetic data")
+    if not options.pretrained:
+        reasons.append("random weights")
     if reasons:
         return f"This is no MLPerf result: it used {' and '.join(reasons)}, not MLPerf's data and checkpoint."
     return "This is no MLPerf result unless the shards and the checkpoint are MLPerf's, which nodeproof cannot tell."
 
 
-class Log:
+class MlperfLogWriter:
     def __init__(self, logger: logging.Logger, path: Path | None) -> None:
-        self._log, self.path = MLLogger(logger, root_dir=str(Path(__file__).parents[2])), path
+        self._log = MLLogger(logger, root_dir=str(Path(__file__).parents[2]))
+        self.path = path
 
-    def start(self, job: TrainOptions, recipe: Recipe, outcome: TrainResult, began: float) -> None:
+    def start(self, options: TrainOptions, recipe: Recipe, outcome: TrainResult, began: float) -> None:
         """`began` is the time of day at which the process started to prepare."""
         self._log.event("cache_clear", False, time_ms=int(1000 * began))  # that would need root
         self._log.start("init_start", time_ms=int(1000 * began))
@@ -36,10 +40,10 @@ class Log:
             "submission_platform": f"{outcome.ranks} x {outcome.device}",
             NOTICE_KEY: outcome.notice,
             RANKS_KEY: outcome.ranks,
-            "seed": job.seed,
-            "global_batch_size": outcome.batch * outcome.ranks * job.accumulation,
+            "seed": options.seed,
+            "global_batch_size": outcome.batch * outcome.ranks * options.accumulation,
             "d_batch_size": outcome.batch,
-            "gradient_accumulation_steps": job.accumulation,
+            "gradient_accumulation_steps": options.accumulation,
             "opt_base_learning_rate": recipe.learning_rate,
             "opt_epsilon": recipe.epsilon,
             "opt_learning_rate_training_steps": recipe.steps,
@@ -86,9 +90,13 @@ class _NewFile(logging.Handler):
             raise unwritable(self._path, error) from error
 
 
-def open_log(folder: Path | None) -> Log:
+def open_log(folder: Path | None) -> MlperfLogWriter:
     """The first result_N.txt that does not exist yet. With no folder, a log that writes nothing."""
     logger = logging.Logger("mlperf", logging.INFO)
-    path = folder and next(path for n in itertools.count() if not (path := folder / f"result_{n}.txt").exists())
-    logger.addHandler(_NewFile(path) if path else logging.NullHandler())
-    return Log(logger, path)
+    if folder is None:
+        logger.addHandler(logging.NullHandler())
+        return MlperfLogWriter(logger, None)
+    paths = (folder / f"result_{number}.txt" for number in itertools.count())
+    path = next(path for path in paths if not path.exists())
+    logger.addHandler(_NewFile(path))
+    return MlperfLogWriter(logger, path)

@@ -16,7 +16,8 @@ from nodeproof.train.vocabulary import FILE_NAME
 from nodeproof.workloads.bert.shape import Shape
 from nodeproof.workloads.bert.weights import Weights
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONFIG = "config.json"
+_WEIGHTS = "model.safetensors"
 _HEADS = ("cls.", "bert.pooler.")
 _Width = Annotated[int, Meta(ge=1, le=1 << 20)]
 
@@ -83,7 +84,8 @@ def open_tensors(path: Path) -> Iterator[Any]:
 
 def load_weights(folder: Path, weights: Weights) -> list[str]:
     """Gives the names of the heads' tensors that the checkpoint lacks, which are left as they were."""
-    path, absent = folder / _WEIGHTS, []
+    path = folder / _WEIGHTS
+    absent = []
     with open_tensors(path) as file:
         stored = {_modern(name): name for name in file.keys()}  # noqa: SIM118 (it is no dict)
         for name, own in weights.named(weights.values).items():

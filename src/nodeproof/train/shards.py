@@ -16,7 +16,8 @@ from nodeproof.workloads.bert.examples import BLOCK, Example
 from nodeproof.workloads.bert.shape import MAX_LENGTH
 
 _SEQUENCES = ("input_ids", "segment_ids", "masked_lm_positions", "masked_lm_ids")
-_NEXT, _PRESENT = "next_sentence_labels", "input_mask"
+_NEXT = "next_sentence_labels"
+_PRESENT = "input_mask"
 _ENDINGS = (".hdf5", ".h5")
 
 
@@ -24,13 +25,16 @@ class Shards:
     """A file or a folder of them. Memory holds only a count for each, and the two that were read last."""
 
     def __init__(self, path: Path, vocabulary_size: int, seed: int) -> None:
-        self._paths, self._vocabulary_size = _find(path), vocabulary_size
+        self._paths = _find(path)
+        self._vocabulary_size = vocabulary_size
+        self._seed = seed
         self._open = lru_cache(maxsize=2)(_datasets)
         counts = np.array([len(self._open(file)[_NEXT]) for file in self._paths])
         if not counts.any():
             raise InputError("holds no sequences", path)
-        self.sequences, self._blocks = int(counts.sum()), -(-counts // BLOCK)
-        self.blocks, self._seed = int(self._blocks.sum()), seed
+        self.sequences = int(counts.sum())
+        self._blocks = -(-counts // BLOCK)  # of each file
+        self.blocks = int(self._blocks.sum())
         listing = [(file.name, int(count)) for file, count in zip(self._paths, counts, strict=True)]
         self.identity = hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
 
@@ -40,7 +44,8 @@ class Shards:
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._paths))
         ends = np.cumsum(self._blocks[order])
         turn = int(np.searchsorted(ends, block, side="right"))
-        path, start = self._paths[order[turn]], int(block - ends[turn] + self._blocks[order[turn]]) * BLOCK
+        path = self._paths[order[turn]]
+        start = int(block - ends[turn] + self._blocks[order[turn]]) * BLOCK
         with _reading(path):
             rows = {name: dataset[start : start + BLOCK] for name, dataset in self._open(path).items()}
         examples = []
@@ -82,21 +87,28 @@ def _datasets(path: Path) -> dict[str, Any]:
         if "packed_input_len" in file:
             raise InputError("is a packed shard. Use the shards that it was packed from", path)
         padded = getattr(file.get("input_ids"), "ndim", 1) == 2
-        datasets = {name: file.get(name) for name in (*_SEQUENCES, *[_PRESENT] * padded, _NEXT)}
+        names = (*_SEQUENCES, _PRESENT, _NEXT) if padded else (*_SEQUENCES, _NEXT)
+        datasets = {name: file.get(name) for name in names}
         if absent := [name for name, dataset in datasets.items() if not isinstance(dataset, h5py.Dataset)]:
             raise InputError(f"is not an MLPerf BERT shard: it lacks {', '.join(absent)}", path)
         for name, dataset in datasets.items():
-            ragged = h5py.check_vlen_dtype(dataset.dtype)
-            dimensions = dataset.ndim + (ragged is not None)
-            integers = np.dtype(dataset.dtype if ragged is None else ragged).kind in "iub"
-            if not integers or not dataset.ndim or dimensions != (1 if name == _NEXT else 2):
-                wanted = "one integer" if name == _NEXT else "a row of integers"
-                raise InputError(f"{name} must hold {wanted} for each sequence", path)
-            if dataset.ndim == 2 and dataset.shape[1] > MAX_LENGTH:
-                raise InputError(f"{name} has rows of {dataset.shape[1]}; the limit is {MAX_LENGTH}", path)
-            if len(dataset) != len(datasets["input_ids"]):
-                raise InputError(f"{name} has {len(dataset)} rows, and input_ids {len(datasets['input_ids'])}", path)
+            if problem := _schema_problem(name, dataset, datasets["input_ids"]):
+                raise InputError(problem, path)
         return datasets
+
+
+def _schema_problem(name: str, dataset: Any, input_ids: Any) -> str | None:
+    ragged = h5py.check_vlen_dtype(dataset.dtype)
+    dimensions = dataset.ndim if ragged is None else dataset.ndim + 1
+    integers = np.dtype(dataset.dtype if ragged is None else ragged).kind in "iub"
+    if not integers or not dataset.ndim or dimensions != (1 if name == _NEXT else 2):
+        wanted = "one integer" if name == _NEXT else "a row of integers"
+        return f"{name} must hold {wanted} for each sequence"
+    if dataset.ndim == 2 and dataset.shape[1] > MAX_LENGTH:
+        return f"{name} has rows of {dataset.shape[1]}; the limit is {MAX_LENGTH}"
+    if len(dataset) != len(input_ids):
+        return f"{name} has {len(dataset)} rows, and input_ids {len(input_ids)}"
+    return None
 
 
 def _example(row: dict[str, Any], vocabulary_size: int) -> Example:

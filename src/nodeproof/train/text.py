@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import GIB, MIB, open_text, read_lines, unwritable
+from nodeproof.support.files import GIB, MIB, looks_binary, open_text, read_lines, unwritable
 from nodeproof.train.shards import write_shard
 from nodeproof.train.vocabulary import FILE_NAME, learn_vocabulary, tokeniser
 from nodeproof.workloads.bert.examples import Example, Integers, Vocabulary, masked_example
@@ -25,6 +25,8 @@ _LEARNING_PASSAGES = 5_000
 _HELD_OUT_EVERY = 20
 _MASKINGS = 10
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n\s*\n")
+# A long line is cut at a space where it has one. An empty line is a piece too.
+_LINE_PIECE = re.compile(rf".{{1,{_PASSAGE_CHARACTERS}}}(?:\s|$)|.{{{_PASSAGE_CHARACTERS}}}|^$")
 
 
 class _Passage(NamedTuple):
@@ -45,7 +47,8 @@ def make_shards(path: Path, out: Path, tokens: list[str] | None, learn_size: int
     tokens = tokens or learn_vocabulary(islice(_passages(files), _LEARNING_PASSAGES), learn_size)
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch:
-            (partial := Path(scratch) / "shards").mkdir()
+            partial = Path(scratch) / "shards"
+            partial.mkdir()
             (partial / FILE_NAME).write_text("".join(f"{token}\n" for token in tokens), encoding="utf-8")
             if not _write_shards(partial, _passages(files), tokens, np.random.default_rng(seed)):
                 raise InputError("holds no text to train on", path)
@@ -65,13 +68,16 @@ def _text_files(path: Path, out: Path) -> list[Path]:
         return [path]
     if path.resolve() == out.resolve():
         raise InputError("--out must not be the folder of the text", path)
-    found = []
-    for folder, folders, names in os.walk(path, onerror=_raise):
-        folders[:] = [name for name in folders if name[0] != "." and Path(folder, name).resolve() != out.resolve()]
-        found += [Path(folder, name) for name in names if name[0] != "."]
-    if not (files := sorted(file for file in found if file.is_file() and not _is_binary(file))):
+    files = sorted(file for file in _walk(path, skip=out.resolve()) if file.is_file() and not _is_binary(file))
+    if not files:
         raise InputError("holds no text files", path)
     return files
+
+
+def _walk(path: Path, skip: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(path, onerror=_raise):
+        folders[:] = [name for name in folders if not name.startswith(".") and Path(folder, name).resolve() != skip]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def _raise(error: OSError) -> None:
@@ -80,19 +86,22 @@ def _raise(error: OSError) -> None:
 
 def _is_binary(path: Path) -> bool:
     with open_text(path) as file:
-        return "\0" in file.read(4096)
+        return looks_binary(file.read(4096))
 
 
 def _passages(files: list[Path]) -> Iterator[str]:
     """Stretches of one file each. A sentence pair never spans two."""
     for file in files:
-        lines, size = list[str](), 0
+        lines: list[str] = []
+        size = 0
         for line in read_lines(file, line_limit=64 * MIB, size_limit=1024 * GIB):
-            for piece in re.findall(rf".{{1,{_PASSAGE_CHARACTERS}}}(?:\s|$)|.{{{_PASSAGE_CHARACTERS}}}|^$", line):
+            for piece in _LINE_PIECE.findall(line):
                 lines.append(piece)
-                if (size := size + len(piece) + 1) >= _PASSAGE_CHARACTERS:
+                size += len(piece) + 1
+                if size >= _PASSAGE_CHARACTERS:
                     yield "\n".join(lines)
-                    lines, size = [], 0
+                    lines = []
+                    size = 0
         yield "\n".join(lines)
 
 
@@ -107,7 +116,8 @@ def _tokenise(texts: Iterable[str], encoder: Any) -> Iterator[_Passage]:
 def _write_shards(folder: Path, texts: Iterable[str], tokens: list[str], random: np.random.Generator) -> int:
     start, separator, mask = map(tokens.index, ("[CLS]", "[SEP]", "[MASK]"))
     vocabulary = Vocabulary(size=len(tokens), start=start, separator=separator, mask=mask)
-    passages, written = _tokenise(texts, tokeniser(tokens)), 0
+    passages = _tokenise(texts, tokeniser(tokens))
+    written = 0
     while pool := list(islice(passages, _SHARD_PASSAGES)):
         held_out = pool[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY]
         del pool[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY]

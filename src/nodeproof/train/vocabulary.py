@@ -1,5 +1,6 @@
 """WordPiece vocabularies: one token a line, as in BERT's vocab.txt."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,42 @@ def tokeniser(tokens: list[str]) -> Any:
 
 
 def learn_vocabulary(texts: Iterable[str], size: int) -> list[str]:
-    """[PAD] comes first, since a shard cannot have token 0 as a label."""
+    """The same texts always give the same tokens. [PAD] comes first, since a shard cannot have token 0 as a label."""
     from tokenizers.trainers import WordPieceTrainer
 
-    learner, special = tokeniser(["[UNK]"]), ["[PAD]", *_NEEDED]
-    trainer = WordPieceTrainer(vocab_size=size, min_frequency=2, limit_alphabet=size // 4, show_progress=False)
+    texts = list(texts)
+    learner = tokeniser(["[UNK]"])
+    # The trainer breaks ties between merges by the tokens' numbers, and left to itself it numbers the single
+    # characters in the order of a hash table that differs in every run. So it is given them, in order.
+    alphabet = _commonest_characters(texts, learner, size // 4)
+    continuations = [f"##{character}" for character in alphabet if _continues_a_word(character, learner)]
+    trainer = WordPieceTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        special_tokens=[*alphabet, *continuations],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        show_progress=False,
+    )
     learner.train_from_iterator(texts, trainer)
     numbers = learner.get_vocab()
-    return [*special, *sorted(numbers, key=numbers.get)][:size]
+    return ["[PAD]", *_NEEDED, *sorted(numbers, key=numbers.get)][:size]
+
+
+def _commonest_characters(texts: list[str], learner: Any, most: int) -> list[str]:
+    """As the tokeniser normalises them, and sorted."""
+    written: Counter[str] = Counter()
+    for text in texts:
+        written.update(text)
+    counts: Counter[str] = Counter()
+    for original, count in written.items():
+        for character in learner.normalizer.normalize_str(original):
+            if not character.isspace():
+                counts[character] += count
+    return sorted(character for character, _ in counts.most_common(most))
+
+
+def _continues_a_word(character: str, learner: Any) -> bool:
+    """Punctuation and Chinese characters are always words of their own."""
+    words = learner.pre_tokenizer.pre_tokenize_str(learner.normalizer.normalize_str(f"a{character}"))
+    return len(words) == 1

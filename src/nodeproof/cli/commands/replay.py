@@ -36,7 +36,8 @@ def command(
         print_json(outcome)
     else:
         console = open_console()
-        print_verdict(console, outcome.verdict, outcome.message + " [INJECTED FAULT]" * outcome.injected)
+        message = f"{outcome.message} [INJECTED FAULT]" if outcome.injected else outcome.message
+        print_verdict(console, outcome.verdict, message)
         for label, values in (("recorded", evidence.wrong[:1]), ("now", outcome.wrong[:3])):
             for wrong in values:
                 place = ", ".join(f"{name} {number}" for name, number in wrong.position.items())

@@ -30,18 +30,19 @@ def command(
 
 
 def _print(outcome: SelfTest) -> None:
-    console, counts = open_console(), ("injected", "caught", "located")
-    injected, caught, _ = (sum(getattr(tally, count) for tally in outcome.faults) for count in counts)
+    console = open_console()
+    injected = sum(tally.injected for tally in outcome.faults)
+    caught = sum(tally.caught for tally in outcome.faults)
     summary = f"{caught:,} of {injected:,} injected faults caught on {outcome.device}"
-    print_verdict(
-        console, outcome.verdict, summary + (f"; it stopped because {outcome.detail}" if outcome.detail else "")
-    )
-    table = Table("fault", box=None, pad_edge=False)
-    for count in counts:
-        table.add_column(count, justify="right")
-    for tally in outcome.faults:
-        table.add_row(tally.kind, *(str(getattr(tally, count)) for count in counts))
+    if outcome.detail:
+        summary += f"; it stopped because {outcome.detail}"
+    print_verdict(console, outcome.verdict, summary)
     if outcome.faults:
+        table = Table("fault", box=None, pad_edge=False)
+        for heading in ("injected", "caught", "located"):
+            table.add_column(heading, justify="right")
+        for tally in outcome.faults:
+            table.add_row(tally.kind, str(tally.injected), str(tally.caught), str(tally.located))
         print_table(console, table)
     alarms = f"False alarms: {outcome.false_alarms} in {outcome.clean_trials:,} clean trials"
     console.print(f"{alarms}. Seed {outcome.seed}, {outcome.seconds} s.")

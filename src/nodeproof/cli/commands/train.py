@@ -76,7 +76,7 @@ def bert(
     began = time.time()
     if resume and out is None:
         raise InputError("--resume needs --out, the folder with the checkpoint")
-    job = TrainOptions(
+    options = TrainOptions(
         out=out or default_folder().with_name("train") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}",
         size=_one_of("size", size, Size),
         pretrained=pretrained,
@@ -101,13 +101,13 @@ def bert(
         resume=resume,
         seed=seed,
     )
-    _validate(job)
+    _validate(options)
     from nodeproof.train.ranks import run_team
     from nodeproof.train.run import train
 
     try:
         outcome = run_team(
-            lambda team: train(job, team, _say, cancelled_by_signals, began), ranks, cancelled_by_signals
+            lambda team: train(options, team, _say, cancelled_by_signals, began), ranks, cancelled_by_signals
         )
     except CannotTest as error:
         _say(f"nodeproof: {error}")
@@ -131,23 +131,24 @@ def _one_of(kind: str, given: str | None, choices: Any) -> Any:
     return given and given.lower()
 
 
-def _validate(job: TrainOptions) -> None:
+def _validate(options: TrainOptions) -> None:
     """All that can be refused before torch is imported."""
-    rate = job.learning_rate
+    rate = options.learning_rate
     rules = {
-        "choose either --text or --shards": not (job.text and job.shards),
-        "--eval-shards needs --shards or --text": job.shards or job.text or not job.eval_shards,
-        f"--batch must be a multiple of {PACK_SEQUENCES}": not (job.batch or 0) % PACK_SEQUENCES,
+        "choose either --text or --shards": not (options.text and options.shards),
+        "--eval-shards needs --shards or --text": options.shards or options.text or not options.eval_shards,
+        f"--batch must be a multiple of {PACK_SEQUENCES}": not (options.batch or 0) % PACK_SEQUENCES,
         "--learning-rate must be a positive number": rate is None or 0 < rate < math.inf,
-        "--warmup-steps must not exceed --steps": job.warmup_steps <= job.steps,
-        "--betas must be at least 0 and below 1": all(0 <= beta < 1 for beta in job.betas),
-        "--weight-decay must lie between 0 and 1": 0 <= job.weight_decay <= 1,
-        "--dropout must lie between 0 and 0.9": 0 <= job.dropout <= 0.9,
-        "--target must be above 0 and at most 1": 0 < job.target <= 1,
+        "--warmup-steps must not exceed --steps": options.warmup_steps <= options.steps,
+        "--betas must be at least 0 and below 1": all(0 <= beta < 1 for beta in options.betas),
+        "--weight-decay must lie between 0 and 1": 0 <= options.weight_decay <= 1,
+        "--dropout must lie between 0 and 0.9": 0 <= options.dropout <= 0.9,
+        "--target must be above 0 and at most 1": 0 < options.target <= 1,
     }
     if broken := [rule for rule, kept in rules.items() if not kept]:
         raise InputError(broken[0])
-    if absent := missing(job.libraries()):
+    if absent := missing(options.libraries()):
         raise InputError(f"this needs {' and '.join(absent)}. Run: {install_command(*absent.values())}")
-    if job.save_every and not job.resume and os.path.exists(job.out / CHECKPOINT):  # noqa: PTH110 (it never raises)
-        raise InputError("would be overwritten. Add --resume, or choose another --out", job.out / CHECKPOINT)
+    checkpoint = options.out / CHECKPOINT
+    if options.save_every and not options.resume and os.path.exists(checkpoint):  # noqa: PTH110 (it never raises)
+        raise InputError("would be overwritten. Add --resume, or choose another --out", checkpoint)
