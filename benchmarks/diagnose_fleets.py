@@ -3,7 +3,7 @@
 Usage: python benchmarks/diagnose_fleets.py NODES FILE [PROFILE [SEED]]
 """
 
-import sys
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,7 +70,8 @@ def catalogue():
             rows += [(f"gpu-copy-bw/gpu{gpu}_to_gpu{p}_write_by_{by}_bw", "peer", 275, gpu, p) for p in peers]
     for operation in ("allreduce", "allgather", "alltoall"):
         for size in (2**power for power in range(3, 34)):
-            kind, time = "large" if size >= 4 << 20 else "latency", 30 + size / 130e3
+            kind = "large" if size >= 4 << 20 else "latency"
+            time = 30 + size / 130e3
             rows.append((f"nccl-bw:{operation}/{operation}_{size}_time", kind, time, -1, -1))
             rows.append((f"nccl-bw:{operation}/{operation}_{size}_busbw", kind, 1.75e-3 * size / time, -1, -1))
     for model in ("bert-base", "bert-large", "gpt2-large", "resnet50"):
@@ -82,7 +83,8 @@ def simulate(nodes, profile, seed=0, faults=FAULTS):
     """Yields each node's record, with its fault as a kind and the GPUs that may be named for it, or None."""
     random = np.random.default_rng(seed)
     names, kinds, healthy, gpus, peers = map(np.array, zip(*catalogue(), strict=True))
-    keys, signs = names.tolist(), np.where(np.char.find(names, "_time") > 0, -1, 1)
+    keys = names.tolist()
+    signs = np.where(np.char.find(names, "_time") > 0, -1, 1)
     is_ = {kind: kinds == kind for kind in set(kinds)}
     chip = is_["compute"] | is_["kernel"]
     faulty = random.permutation(nodes)[: round(profile.faulty * nodes)].tolist()
@@ -100,8 +102,10 @@ def simulate(nodes, profile, seed=0, faults=FAULTS):
             for kind, gain in NEWER.items():
                 speed[is_[kind]] *= gain
 
-        fault, (gpu, other) = planted.get(node), random.permutation(GPUS)[:2].tolist()
-        own, reached = gpus == gpu, (gpus == gpu) | (peers == gpu)
+        fault = planted.get(node)
+        gpu, other = random.permutation(GPUS)[:2].tolist()
+        own = gpus == gpu
+        reached = own | (peers == gpu)
         slowed = {
             "slow-gpu": [(own & is_["compute"], 0.8)],
             "throttled": [(own & chip, 0.7), (own & is_["memory"], 0.9), (is_["model"] | is_["large"], 0.8)],
@@ -140,10 +144,10 @@ def write_fleet(path, nodes, profile, seed=0, faults=FAULTS):
 
 def score(diagnosis, truth):
     """The faults that were missed or put on the wrong part, and the healthy nodes that did not pass."""
-    missed, rejected = [], []
+    rejected = [node for node in diagnosis.nodes if node.node not in truth and node.verdict != "pass"]
+    missed = []
     for node in diagnosis.nodes:
         if node.node not in truth:
-            rejected += [node] if node.verdict != "pass" else []
             continue
         named = [finding.gpu for finding in node.findings if finding.severity == "fail" or finding.untested]
         if len(named) != 1 or named[0] not in truth[node.node][1]:
@@ -152,5 +156,11 @@ def score(diagnosis, truth):
 
 
 if __name__ == "__main__":
-    count, out, name, seed = [*sys.argv[1:], *["tidy", "0"][len(sys.argv) - 3 :]]
-    print(f"{len(write_fleet(out, int(count), PROFILES[name], int(seed)))} faults planted in {out}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int)
+    parser.add_argument("file")
+    parser.add_argument("profile", nargs="?", choices=PROFILES, default="tidy")
+    parser.add_argument("seed", nargs="?", type=int, default=0)
+    options = parser.parse_args()
+    planted = write_fleet(options.file, options.nodes, PROFILES[options.profile], options.seed)
+    print(f"{len(planted)} faults planted in {options.file}")

@@ -56,6 +56,12 @@ def test_a_log_among_results_is_named_with_the_command_that_takes_it(tmp_path, r
         load_fleet([tmp_path if in_folder else path])
 
 
+def test_a_damaged_run_that_quotes_a_kernel_log_is_not_taken_for_one(tmp_path):
+    (path := tmp_path / "a.json").write_bytes(SAMPLES[readers.SAVED_RUNS][:1000])
+    with pytest.raises(InputError, match="line 1: is cut short"):
+        load_fleet([path])
+
+
 def test_results_in_place_of_a_log_are_named(tmp_path):
     (path := tmp_path / "input").write_bytes(SAMPLES[readers.SUPERBENCH_SUMMARY])
     with pytest.raises(InputError, match=r"holds SuperBench results.*nodeproof diagnose"):

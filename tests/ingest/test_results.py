@@ -189,6 +189,7 @@ VALUES = st.floats() | st.none() | st.integers()
 NAMES = st.sampled_from([*list(RECORDS[0])[1:30], "nccl-bw/allreduce_8_time", "gpu-copy-bw/gpu0_to_gpu1_by_sm_bw"])
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.dictionaries(NAMES, VALUES, min_size=1), min_size=1, max_size=10))
 def test_any_values_are_read_exactly_and_judged(tmp_path_factory, rows):

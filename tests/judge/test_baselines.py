@@ -110,6 +110,7 @@ def test_compare_names_a_new_card_a_new_failure_and_what_went_missing(tmp_path):
     assert [change.what for change in comparison.changes] == ["the card of GPU 2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("daily", "verdict"), [(0.0055, "warn"), (0.02, "fail")])
 def test_a_series_shows_the_node_that_drifts(tmp_path, daily, verdict):
     for day in range(1, 9):
@@ -128,6 +129,7 @@ def test_compare_needs_a_node_in_common(tmp_path):
         compared(tmp_path, [make_run("a")], [make_run("b")])
 
 
+@pytest.mark.slow
 def test_the_commands_from_start_to_finish_without_torch(tmp_path):
     good = write_summary(tmp_path / "good.jsonl", [summary_record(f"n{n}") for n in range(10)])
     slow = write_summary(tmp_path / "slow.jsonl", [summary_record(f"n{n}", 0.8) for n in range(10)])
@@ -146,6 +148,7 @@ def test_the_commands_from_start_to_finish_without_torch(tmp_path):
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_json_lists_every_node_and_the_terminal_shows_names_as_text(tmp_path):
     save_runs(tmp_path, [make_run("a\x1b[2J\nPASS", speed={("gpu.gemm", 1): 0.7}, injected=True), *runs(2)])
     document = json.loads(nodeproof("diagnose", tmp_path, "--json").stdout)

@@ -36,6 +36,7 @@ def fleets(monkeypatch):
     return diagnose_fleets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", ["tidy", "heavy-tails", "chips", "generations", "crowded", "everything"])
 def test_planted_faults_are_each_one_finding_on_the_right_gpu(fleets, tmp_path, profile):
     truth = fleets.write_fleet(tmp_path / "fleet.jsonl", 300, fleets.PROFILES[profile], seed=11)
@@ -45,6 +46,7 @@ def test_planted_faults_are_each_one_finding_on_the_right_gpu(fleets, tmp_path, 
     assert len(diagnosis.groups) == (2 if fleets.PROFILES[profile].newer else 1)
 
 
+@pytest.mark.slow
 def test_the_shared_generators_faults(shared, tmp_path):
     subprocess.run([sys.executable, shared / "tools/make_fleet.py", "200", tmp_path], check=True)
     truth = json.loads((tmp_path / "truth.json").read_text())

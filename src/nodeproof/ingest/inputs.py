@@ -63,6 +63,8 @@ def _identify(path: Path) -> Reader | None:
         first = next(documents(path), None)
         if isinstance(first, Document) and (reader := _reader_of(first)):
             return reader
+        if isinstance(first, Damage) and first.node:  # a damaged run may quote a log, and is none
+            return None
         with open_text(path) as file:
             head = file.read(_HEAD)
         return next((reader for reader in _FILE_READERS if reader.recognises(head)), None)
