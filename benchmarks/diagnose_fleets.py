@@ -40,6 +40,10 @@ PROFILES = {
 
 def catalogue():
     """Rows of name, kind, healthy value, GPU and peer."""
+    return [*ranked_rows(), *copy_rows(), *whole_node_rows()]
+
+
+def ranked_rows():
     rows = []
 
     def on_each(name, kind, value):
@@ -62,12 +66,22 @@ def catalogue():
     on_each("monitor/gpu_uncorrected_ecc", "zero", 0)
     for name in ("gemm-flops", "cublaslt-gemm", "mem-bw", "ib-loopback", "kernel-launch"):
         on_each(f"{name}/return_code", "zero", 0)
+    return rows
+
+
+def copy_rows():
+    rows = []
     for gpu in range(GPUS):
         for by in ("sm", "dma"):
             # Half of the GPUs are on the far socket.
             rows.append((f"gpu-copy-bw/cpu_to_gpu{gpu}_by_{by}_under_numa0_bw", "host", 25 - gpu // 4 * 4, gpu, -1))
             peers = (peer for peer in range(GPUS) if peer != gpu)
             rows += [(f"gpu-copy-bw/gpu{gpu}_to_gpu{p}_write_by_{by}_bw", "peer", 275, gpu, p) for p in peers]
+    return rows
+
+
+def whole_node_rows():
+    rows = []
     for operation in ("allreduce", "allgather", "alltoall"):
         for size in (2**power for power in range(3, 34)):
             kind = "large" if size >= 4 << 20 else "latency"

@@ -84,11 +84,15 @@ def test_a_file_of_broken_gzip_data_in_a_folder_is_a_loss(tmp_path):
 
 def test_a_fleets_notes_join_their_nodes_with_or_without_a_run(tmp_path):
     save_runs(tmp_path, [make_run("a", gpus=1), make_run("b", gpus=1)])
-    notes = [NodeNotes(node=node, findings=[SLOW_LINK]) for node in ("a", "silent")]
+    unreachable = Finding.not_tested("node-unreachable", "It did not answer.", "")
+    noted = {"a": [SLOW_LINK], "down": [unreachable], "unexplained": []}
+    notes = [NodeNotes(node=node, findings=findings) for node, findings in noted.items()]
     (tmp_path / "notes.jsonl").write_bytes(json_lines(*notes))
-    found = troubles(diagnose(load_fleet([tmp_path])).diagnosis)
-    assert found.keys() == {"a", "silent"}
-    assert all(verdict == "fail" and ("slow-link", None) in why for verdict, why in found.values())
+    assert troubles(diagnose(load_fleet([tmp_path])).diagnosis) == {
+        "a": ("fail", [("slow-link", None)]),
+        "down": ("incomplete", [("node-unreachable", None)]),
+        "unexplained": ("incomplete", [("missing-results", None)]),
+    }
 
 
 def test_stack_takes_the_json_lines_that_diagnose_takes(tmp_path):

@@ -15,7 +15,7 @@ from nodeproof.ingest.readers import NODE_NOTES, SAVED_RUNS, SUPERBENCH_SUMMARY
 from nodeproof.ingest.runs import Row, build_table, row_of
 from nodeproof.ingest.superbench.rows import rows_of
 from nodeproof.ingest.superbench.summary import Summary
-from nodeproof.records.links import NodeNotes
+from nodeproof.records.links import LINKS, NodeNotes
 from nodeproof.records.results import Finding
 from nodeproof.records.run import Run
 from nodeproof.records.table import Column, FleetTable, Node, Rows
@@ -68,7 +68,7 @@ class _NodeHistories:
         rows = {name: latest(history, columns) for name, history in self.histories.items()}
         for name, findings in self.findings.items():
             if name not in rows:
-                rows[name] = Row(Node(name=name), np.empty(0, np.int32), np.empty(0, np.float32))
+                rows[name] = _row_without_run(name, findings)
             rows[name].node.findings.extend(findings)
         losses = self.losses[:_MAX_NAMED_LOSSES]
         if unnamed := len(self.losses) - len(losses):
@@ -81,6 +81,13 @@ class _NodeHistories:
         earlier = [real_runs(history)[:-1] for history in self.histories.values()]
         steps = range(max(map(len, earlier), default=0))
         return [build_table([runs[step] for runs in earlier if step < len(runs)], columns) for step in steps]
+
+
+def _row_without_run(name: str, findings: list[Finding]) -> Row:
+    """The judge says of a node with no status that it reported nothing. A fleet's notes may already say why."""
+    is_explained = any(finding.untested and finding.code != "lost-input" for finding in findings)
+    statuses = {LINKS: "error"} if is_explained else {}
+    return Row(Node(name=name, statuses=statuses), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
 def _read(paths: Sequence[Path], judge: Judge, layout: Rows[Column], traces: bool) -> _NodeHistories:
