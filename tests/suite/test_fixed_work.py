@@ -12,6 +12,7 @@ from helpers.heard import Heard
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import injector_for
+from nodeproof.errors import CannotTest
 from nodeproof.probes.host import describe_host
 from nodeproof.records.inventory import Gpu
 from nodeproof.suite.registry import find_check
@@ -70,3 +71,11 @@ def test_they_are_ordinary_checks(tmp_path):
     flags = ["--only", ",".join(names), "--config", tmp_path / "c.json", "--json"]
     run = json.loads(nodeproof("check", *flags, env=recording(tmp_path)).stdout)
     assert sorted((result["name"], result["status"]) for result in run["checks"]) == [(n, "passed") for n in names]
+
+
+@pytest.mark.parametrize("name", ["gpu.convolution", "gpu.gemm-shapes", "gpu.copy-routes"])
+def test_a_gpu_that_cannot_be_opened_ends_the_check_and_is_not_blamed_on_a_case(name):
+    check = find_check(name)
+    gpus = [Gpu(index=index) for index in range(torch.cuda.device_count() + 1)]  # one more than there are
+    with pytest.raises(CannotTest):
+        check.run(Context(check=check, emit=Heard(), gpus=gpus), check.settings())

@@ -9,6 +9,8 @@ import tomllib
 import pytest
 from helpers.commandline import ROOT, environment
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = "nodeproof.testing.plugin"
 DRAWS = """
 import random, numpy, pytest
@@ -137,8 +139,6 @@ def test_a_crashed_worker_gets_its_command(project, tmp_path):
 def test_repeats_measure_flakiness(project, workers):
     source = """
 import random, pytest
-
-pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("odds", [0.5])
 def test_coin(odds):
     assert random.random() < odds

@@ -74,7 +74,8 @@ class TensorComparison:
     def error(self) -> Array:
         actual, expected = self.actual, self.expected
         if self.stored == (EXACT, EXACT):  # FP64 would lose the low bits of a large integer
-            error, differs = np.zeros(actual.shape), actual != expected
+            error = np.zeros(actual.shape)
+            differs = actual != expected
             error[differs] = np.abs(actual[differs].astype(object) - expected[differs].astype(object))
             return error
         with np.errstate(all="ignore"):
@@ -122,7 +123,8 @@ def compare(
     got, got_as = widen(actual)
     wanted, wanted_as = widen(expected)
     effective = coarsest(got_as, wanted_as) if precision is None else precision_named(precision)
-    relative, absolute = _tolerance("rtol", rtol, effective), _tolerance("atol", atol, effective)
+    relative = _tolerance("rtol", rtol, effective)
+    absolute = _tolerance("atol", atol, effective)
     explicit = None if relative is None and absolute is None else (relative or 0.0, absolute or 0.0)
     if got.shape != wanted.shape:
         raise AssertionError(f"The shapes differ: actual is {got.shape}, expected is {wanted.shape}.")

@@ -15,7 +15,8 @@ def correlate(signal: NDArray[Any], kernel: NDArray[Any]) -> NDArray[Any]:
     """out[t] = sum(signal[t + k] * kernel[k]), wherever the kernel fits. Integers wrap as int64 does."""
     if len(signal) > MAX_LENGTH:
         raise ValueError(f"a signal may hold at most {MAX_LENGTH} values")
-    size, count = 1 << len(signal).bit_length(), len(signal) - len(kernel) + 1
+    size = 1 << len(signal).bit_length()
+    count = len(signal) - len(kernel) + 1
     size //= 2 if size == 2 * len(signal) and size > 2 else 1
     if signal.dtype.kind == "f":
         return np.fft.irfft(np.fft.rfft(signal, size) * np.fft.rfft(kernel, size).conj(), size)[:count]
@@ -34,7 +35,8 @@ def correlate(signal: NDArray[Any], kernel: NDArray[Any]) -> NDArray[Any]:
 
 def _limbs(values: NDArray[np.int64]) -> list[NDArray[np.int64]]:
     """Signed digits, lowest first, so that small numbers of either sign need only one."""
-    half, limbs = 1 << (_LIMB_BITS - 1), list[NDArray[np.int64]]()
+    half = 1 << (_LIMB_BITS - 1)
+    limbs = list[NDArray[np.int64]]()
     while not limbs or (values.any() and len(limbs) * _LIMB_BITS < 64):
         limbs.append(((values + half) & (2 * half - 1)) - half)
         values = (values - limbs[-1]) >> _LIMB_BITS

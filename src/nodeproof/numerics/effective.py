@@ -11,7 +11,10 @@ from nodeproof.numerics.tolerance import Array
 SIZE = 256  # libraries keep much smaller products off the tensor cores
 # The error of a product of normal values, over its norm, is about 3e-7 in FP32, 3e-4 in TF32 and FP16 (8e-4 where
 # inputs are truncated), 2e-3 in bf16 and 4e-2 in FP8. These limits lie in the gaps.
-FP64_LIMIT, FP32_LIMIT, TF32_LIMIT, BF16_LIMIT = 1e-11, 2e-5, 1.2e-3, 2.5e-2
+FP64_LIMIT = 1e-11
+FP32_LIMIT = 2e-5
+TF32_LIMIT = 1.2e-3
+BF16_LIMIT = 2.5e-2
 BEYOND_FP16 = 2.0**20
 
 
@@ -51,7 +54,8 @@ def measure_precision(matmul: Callable[[Any, Any], Any], device: Any = "cpu", *,
     if plain < FP32_LIMIT:
         if dtype != torch.float64:
             # A result rounded to FP32 hides a wider sum, unless every term has an opposite and the result is zero.
-            order, half = random.permutation(SIZE), SIZE // 2
+            order = random.permutation(SIZE)
+            half = SIZE // 2
             plain = error(np.hstack([a[:, :half], -a[:, :half]])[:, order], np.vstack([b[:half], b[:half]])[order])
         return "fp64" if plain < FP64_LIMIT else "fp32"
     # TF32 and FP16 have the same digits, but FP16 ends at 65,504.

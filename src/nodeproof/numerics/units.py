@@ -95,7 +95,8 @@ def _shared_memory(x: Words) -> Words:
 
 
 def _shuffle(x: Words) -> Words:
-    warps, lanes = x.reshape(len(x), -1, _WARP), np.arange(_WARP, dtype=np.uint32)
+    warps = x.reshape(len(x), -1, _WARP)
+    lanes = np.arange(_WARP, dtype=np.uint32)
     partners = lanes ^ (np.arange(len(x)) % _WARP)[:, None, None]
     swapped = np.take_along_axis(warps, partners, axis=2)
     chosen = np.take_along_axis(warps, (warps >> np.uint32(27)).astype(np.intp), axis=2)
@@ -104,7 +105,8 @@ def _shuffle(x: Words) -> Words:
 
 
 def _atomics(x: Words) -> Words:
-    slots, tables = (_mix(x) % np.uint32(LANES)).ravel(), np.zeros((3, LANES), np.uint32)
+    slots = (_mix(x) % np.uint32(LANES)).ravel()
+    tables = np.zeros((3, LANES), np.uint32)
     for operation, table in zip((np.add, np.maximum, np.bitwise_xor), tables, strict=True):
         operation.at(table, slots, x.ravel())
     return _fold(*tables)

@@ -36,7 +36,8 @@ class SavedState:
 
 
 def _tensors(trainer: Trainer) -> dict[str, Tensor]:
-    weights, optimiser = trainer.weights, trainer.optimiser
+    weights = trainer.weights
+    optimiser = trainer.optimiser
     buffers = {"": weights.values, "lamb.mean.": optimiser.means, "lamb.square.": optimiser.squares}
     return {prefix + name: view for prefix, buffer in buffers.items() for name, view in weights.named(buffer).items()}
 

@@ -135,7 +135,8 @@ class _TrainingRun:
         return [Lane(self._data.training, index, lanes, places[index]) for index in indices]
 
     def train(self, log: MlperfLogWriter, cancel: threading.Event, began: float) -> TrainResult:
-        options, outcome = self._options, self._outcome
+        options = self._options
+        outcome = self._outcome
         outcome.log = str(log.path)
         resumed_at = outcome.sequences
         log.start(options, self._recipe, outcome, began)
@@ -231,7 +232,8 @@ class _TrainingRun:
         return step.sequences
 
     def _evaluate(self, log: MlperfLogWriter) -> None:
-        team, outcome = self._team, self._outcome
+        team = self._team
+        outcome = self._outcome
         wanted = self._options.eval_sequences or (256 if outcome.precision == "fp32" else 10_000)
         examples = self._data.evaluation_share(wanted, team.rank, team.size)
         outcome.accuracy, self._evaluated = self._trainer.accuracy(batches_of(examples, self._packs * PACK_TOKENS))

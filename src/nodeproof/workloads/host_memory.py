@@ -47,7 +47,8 @@ def measure_bandwidth(context: Context, numa: int, words: int, threads: int, sec
         )
     if not timing.verified:
         word = int((target != source).argmax())
-        found, wanted = int(target[word]) % 2**64, int(source[word]) % 2**64
+        found = int(target[word]) % 2**64
+        wanted = int(source[word]) % 2**64
         place = f"NUMA node {numa}'s memory: address {target.ctypes.data + 8 * word:#x}"
         what = f"corrupted a copy in {place} holds {found:#018x} in place of {wanted:#018x}"
         context.wrong_answer(what, code="memory-error")

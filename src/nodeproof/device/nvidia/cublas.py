@@ -76,7 +76,8 @@ def gemm_to_fp32(a: Tensor, b: Tensor, out: Tensor) -> None:
     rows, k = a.shape
     columns = b.shape[1]
     input_type = DATA_TYPES[a.dtype]
-    transposed, plain = 1, 0
+    transposed = 1
+    plain = 0
     # cuBLAS stores by columns, so it is asked for the transposed product.
     status = library("cublas").cublasGemmEx(
         *(c_void_p(torch.cuda.current_blas_handle()), transposed, plain, columns, rows, k, byref(c_float(1))),

@@ -56,7 +56,8 @@ def synthetic(vocabulary_size: int, seed: int) -> Source:
     """Sequences with MLPerf's mean length of 254. Their words follow Zipf's law and a topic, so there is something
     to learn."""
     vocabulary = Vocabulary(size=vocabulary_size, start=1, separator=2, mask=3)
-    reserved, topics = 4, 16
+    reserved = 4
+    topics = 16
 
     def example(random: np.random.Generator) -> Example:
         # Attention costs the square of the length, so the spread matters too: many sequences are full.

@@ -18,7 +18,8 @@ class Lamb:
         self._recipe = recipe
         self._device = Device(weights.values.device)
         self._fused = fused
-        self.means, self.squares = torch.zeros_like(weights.values), torch.zeros_like(weights.values)
+        self.means = torch.zeros_like(weights.values)
+        self.squares = torch.zeros_like(weights.values)
         self.steps = 0
         self._first_chunks = torch.tensor(weights.matrix_bounds, device=weights.values.device) // CHUNK
 
@@ -36,7 +37,8 @@ class Lamb:
         return norm
 
     def _plain_step(self, rate: float, corrections: list[float], norm: Tensor) -> None:
-        weights, recipe = self._weights, self._recipe
+        weights = self._weights
+        recipe = self._recipe
         for start, end in pairwise([*weights.matrix_bounds, len(weights.values)]):
             values = weights.values[start:end]
             gradient = weights.gradients[start:end] / norm.clamp(min=1)
@@ -45,12 +47,14 @@ class Lamb:
             update = (mean * corrections[0]).div_((square * corrections[1]).sqrt_().add_(recipe.epsilon))
             if start < weights.matrix_bounds[-1]:
                 update.add_(values, alpha=recipe.weight_decay)
-                size, stride = values.square().sum().sqrt(), update.square().sum().sqrt()
+                size = values.square().sum().sqrt()
+                stride = update.square().sum().sqrt()
                 update *= torch.where((size > 0) & (stride > 0), size / stride, 1)
             values.sub_(update, alpha=rate)
 
     def _fused_step(self, rate: float, corrections: list[float], norm: Tensor) -> None:
-        weights, recipe = self._weights, self._recipe
+        weights = self._weights
+        recipe = self._recipe
         values = weights.values
         numbers = [rate, *recipe.betas, *corrections, recipe.epsilon, recipe.weight_decay]
         state = (self.means, self.squares, upload_without_waiting(self._device, torch.tensor(numbers)))

@@ -44,7 +44,8 @@ class Shape:
         }
 
         def add(name: str, *weight: int) -> None:
-            tensors[f"{name}.weight"], tensors[f"{name}.bias"] = weight, weight[:1]
+            tensors[f"{name}.weight"] = weight
+            tensors[f"{name}.bias"] = weight[:1]
 
         add("bert.embeddings.LayerNorm", hidden)
         for prefix in map(layer_prefix, range(self.layers)):
@@ -73,7 +74,8 @@ class Shape:
     def operations(self, masked: float, sequences: float, tokens: float, squared_lengths: float) -> float:
         """Floating-point operations in the products of a training step. Padding and recomputation do not count."""
         hidden = self.hidden
-        projections, rest = 3 * hidden * hidden, hidden * hidden + 2 * hidden * self.feed_forward
+        projections = 3 * hidden * hidden
+        rest = hidden * hidden + 2 * hidden * self.feed_forward
         # The last layer finishes only the rows that a loss reads.
         encoder = self.layers * tokens * projections + ((self.layers - 1) * tokens + masked + sequences) * rest
         attention = self.layers * 2 * squared_lengths * hidden

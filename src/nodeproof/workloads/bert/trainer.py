@@ -68,7 +68,8 @@ class Trainer:
         self._slots = Slots(tokens)
         self._input = weights.values.new_empty(0, dtype=torch.int64)
         self._totals = weights.values.new_zeros(len(Step._fields))
-        self._loss, self._gradient_norm = self._totals[-2:-1], self._totals[-1:]
+        self._loss = self._totals[-2:-1]
+        self._gradient_norm = self._totals[-1:]
 
     def step(self, micro_batches: Sequence[Sequence[Example]], halt: bool = False) -> Callable[[], Step]:
         """Queue a whole step. The function that it gives waits for the result, so the host can work meanwhile."""

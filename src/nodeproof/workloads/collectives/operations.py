@@ -78,7 +78,8 @@ def _scattered(group: ProcessGroup, count: int, below: int, stream: int = 0) -> 
 
 def collective_case(group: ProcessGroup, name: Collective, count: int) -> Case:
     """Rank r holds base + r + 1, so a piece from the wrong place or the wrong rank shows."""
-    rank, ranks = group.rank, group.size
+    rank = group.rank
+    ranks = group.size
     base = _scattered(group, count, max(_EXACT_BELOW // ranks - ranks, 2))
     own = base + (rank + 1)
     if name == "broadcast":

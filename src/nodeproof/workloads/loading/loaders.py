@@ -16,9 +16,11 @@ from torch.utils.dlpack import from_dlpack
 from nodeproof.device.device import Device
 from nodeproof.workloads.loading.images import decode, why_corrupt
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN = (0.485, 0.456, 0.406)
+DEVIATION = (0.229, 0.224, 0.225)
 PREFETCH = 2  # batches that each of DataLoader's workers keeps ready
-_AREA, _ASPECT = (0.1, 1.0), (0.8, 1.25)
+_AREA = (0.1, 1.0)
+_ASPECT = (0.8, 1.25)
 Batches = Generator[Tensor, None, None]
 
 

@@ -15,7 +15,8 @@ from nodeproof.workloads.models.inference import InferenceModel
 from nodeproof.workloads.models.networks import ModelSpec
 from nodeproof.workloads.models.workload import Workload
 
-INPUT, OUTPUT = "input", "output"
+INPUT = "input"
+OUTPUT = "output"
 CPU_PROVIDER = "CPU"
 _SUFFIX = "ExecutionProvider"
 _OPSET = 18
