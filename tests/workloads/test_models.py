@@ -5,10 +5,10 @@ import time
 import pytest
 import torch
 from helpers.model_checks import TINY_TEXT, TINY_VISION, run_check, run_command
-from nodeproof.judge.rules.peers import judge_fingerprints
 
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.device import Device
+from nodeproof.judge.rules.fingerprints import judge_fingerprints
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run
@@ -130,7 +130,7 @@ def test_the_gpu_whose_fingerprint_differs_is_named(monkeypatch):
 
     results = [result(0), result(1)]
     run = Run(node="n", checks=results, inventory=Inventory(gpus=[Gpu(index=i, name="H100") for i in range(3)]))
-    assert judge_fingerprints(run) == []
+    assert list(judge_fingerprints(run)) == []
     monkeypatch.setattr(training, "ADAM_RATE", training.ADAM_RATE * 1.001)  # steadily, slightly wrong
     results.append(result(2))
     (finding,) = judge_fingerprints(run)
