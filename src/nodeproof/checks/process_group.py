@@ -16,7 +16,7 @@ from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: i
 from nodeproof.checks.context import Context
 from nodeproof.checks.outputs import BATCH, difference, poison
 from nodeproof.checks.ranks import Rank, WrongOutput
-from nodeproof.checks.timer import Timing, sample
+from nodeproof.checks.timer import AfterSamples, Timing, sample
 from nodeproof.device.clock import Clock, Operation, wall_clock
 from nodeproof.device.device import Device, open_gpu
 from nodeproof.errors import CannotTest
@@ -134,8 +134,7 @@ class ProcessGroup:
 
         def take(samples: int) -> Timing:
             # A count, never a time: ranks that stopped at different moments would wait for each other for ever.
-            counts = {"calls": calls, "min_samples": samples, "max_samples": samples}
-            return sample(operation, verify, seconds=0, clock=clock, prepare=prepare, **counts)
+            return sample(operation, verify, stop=AfterSamples(samples), clock=clock, prepare=prepare, calls=calls)
 
         operation = self.context.saboteur.wrap(call, lambda: latest[0])
         return take
