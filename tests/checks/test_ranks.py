@@ -52,7 +52,7 @@ def train_failing(ranks, error, monkeypatch):
             raise error
         time.sleep(600)
 
-    training.run_team(work, ranks, lambda: nullcontext(threading.Event()))
+    training.run_data_parallel(work, ranks, lambda: nullcontext(threading.Event()))
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

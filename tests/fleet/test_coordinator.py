@@ -10,7 +10,7 @@ from helpers.commandline import FIXTURES, nodeproof
 from helpers.fleet_runs import make_run
 from helpers.fleet_simulation import SimulatedLauncher
 
-from nodeproof.fleet.agent.connections import Reach
+from nodeproof.fleet.agent.connections import ConnectionOptions
 from nodeproof.fleet.agent.protocol import ResultReady, RunPlanned
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
 from nodeproof.fleet.store import FleetPlan, Store
@@ -38,7 +38,7 @@ def test_a_suspect_is_blamed_only_if_a_second_run_is_slow_too(tmp_path):
         slow = node in ("n1", "n3") or (node == "n2" and not options.only)
         return make_run(node, speed={("gpu.gemm", 5): 0.88} if slow else {}, only=["gpu.gemm", "gpu.launch"])
 
-    diagnosis, verdicts = simulate(tmp_path, answer, reach=Reach(timeout=3))
+    diagnosis, verdicts = simulate(tmp_path, answer, connection_options=ConnectionOptions(timeout=3))
     assert verdicts == {"n1": "fail", "n3": "incomplete"}
     assert sorted(asked[8:]) == [(node, ["gpu.gemm"]) for node in ("n1", "n2", "n3")]
     assert diagnosis.simulated
@@ -54,7 +54,9 @@ def test_the_fan_out_bounds_the_nodes_at_work(tmp_path):
         most[len(working)] += 1
 
     observer = FleetObserver(working=start, finished=lambda node, *_: working.remove(node))
-    _, verdicts = simulate(tmp_path, lambda node, _: make_run(node), reach=Reach(fanout=3), observer=observer)
+    _, verdicts = simulate(
+        tmp_path, lambda node, _: make_run(node), connection_options=ConnectionOptions(fanout=3), observer=observer
+    )
     assert (verdicts, most.total()) == ({}, 8)
     assert max(most) <= 6  # three more may start while the runs of three are being saved
 

@@ -44,7 +44,8 @@ def test_every_node_and_their_link_are_checked_and_settings_stay_text(cluster, t
     assert [run["inventory"]["hostname"] for run in runs] == cluster.nodes
     assert [run["checks"][0]["facts"]["path"] for run in runs] == [str(disk)] * 2
     (line,) = (tmp_path / "out/links.jsonl").read_text().splitlines()
-    assert json.loads(line)["link"]["figures"].keys() == {"TCP round trip", "TCP bandwidth"}
+    results = {result["metric"]["kind"]: result["status"] for result in json.loads(line)["link"]["results"]}
+    assert results == {"tcp-round-trip": "measured", "tcp-bandwidth": "measured"}
 
 
 def test_a_command_gets_its_arguments_and_its_input_as_they_are(cluster):

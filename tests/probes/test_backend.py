@@ -116,4 +116,4 @@ def test_a_gpu_that_hangs_nvml_does_not_hide_its_sibling(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     with Pool() as pool:
         found = survey(pool, deadline=3)
-    assert [gpu.error for gpu in found.inventory.gpus] == ["NVML gave no answer within 3 s", None]
+    assert [gpu.error for gpu in found.inventory.gpus] == ["the driver gave no answer within 3 s", None]

@@ -22,9 +22,6 @@ from nodeproof.records.results import Measurement, Observation
 if TYPE_CHECKING:
     from nodeproof.device.device import Device
 
-# What the job of `sb deploy` still takes.
-Emit = Callable[[str, Any], None]
-
 
 @dataclass(kw_only=True)
 class Context:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from nodeproof.fleet.agent.connections import Connections, Reach
+from nodeproof.fleet.agent.connections import ConnectionOptions, Connections
 from nodeproof.fleet.agent.protocol import CheckReply, CheckRequest, Endpoint, EndpointRequest
 from nodeproof.fleet.agent.session import IMPORT_SECONDS, NodeLost
 from nodeproof.fleet.launchers.base import Launcher
@@ -47,7 +47,7 @@ def run_fleet(
     plan: FleetPlan,
     store: Store,
     *,
-    reach: Reach | None = None,
+    connection_options: ConnectionOptions | None = None,
     baseline: Baseline | None = None,
     observer: FleetObserver | None = None,
     cancel: threading.Event | None = None,
@@ -57,7 +57,7 @@ def run_fleet(
     run = FleetRun(nodes=plan.nodes, injected=plan.options.inject is not None)
 
     async def work() -> None:
-        async with Connections(launcher, reach) as connections:
+        async with Connections(launcher, connection_options) as connections:
             coordinator = _Coordinator(connections, plan, store, baseline, observer or FleetObserver(), run)
             task = asyncio.create_task(coordinator.carry_out())
             while not task.done() and not (cancel and cancel.is_set()):

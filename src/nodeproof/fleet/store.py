@@ -4,7 +4,6 @@ import contextlib
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal, assert_never
 
@@ -15,9 +14,9 @@ from nodeproof.errors import InputError
 from nodeproof.fleet.agent.protocol import EvidenceSaved, ResultReady, RunPiece, RunPlanned, RunRecord
 from nodeproof.fleet.links.measure import LinkTest
 from nodeproof.judge.node import judge
-from nodeproof.records.links import LINKS, Link, NodeNotes
+from nodeproof.records.links import Link, NodeNotes
 from nodeproof.records.migrations.links import LinkFormat1, migrate_link
-from nodeproof.records.results import Result, verdict_of
+from nodeproof.records.results import Result
 from nodeproof.records.run import Run, file_stem, load_run, save_run
 from nodeproof.records.versioned import load_versioned, save_versioned
 from nodeproof.runner.confirm import with_second_attempt
@@ -134,19 +133,10 @@ class Store:
                     yield _read_link(line)
 
     def save_notes(self, notes: Iterable[NodeNotes]) -> None:
-        """What only the coordinator saw, as a later run of each node, so that `diagnose` on the folder finds it too."""
+        """So that `diagnose` on the folder finds what only the coordinator saw."""
         shutil.rmtree(self._notes, ignore_errors=True)
         for note in notes:
-            if not note.findings:
-                continue
-            run = self.load(note.node) or Run(node=note.node, checks=[])
-            verdict = verdict_of(note.findings)
-            later = (
-                run.started and (datetime.fromisoformat(run.started) + timedelta(seconds=run.seconds + 1)).isoformat()
-            )
-            result = Result(name=LINKS, target="host", status="failed" if verdict == "fail" else "error")
-            run = replace(run, checks=[result], findings=note.findings, verdict=verdict, telemetry=[], started=later)
-            save_run(run, self._notes / f"{safe_file_name(note.node)}.json")
+            save_versioned(note, self._notes / f"{safe_file_name(note.node)}.json")
 
     def _pieces_path(self, node: str) -> Path:
         return self._arriving / f"{safe_file_name(node)}.run"

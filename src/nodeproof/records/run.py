@@ -19,6 +19,7 @@ from nodeproof.records.migrations import migrate_run
 from nodeproof.records.migrations.metrics import objects_in
 from nodeproof.records.results import Finding, Result, Verdict
 from nodeproof.records.versioned import load_versioned, save_versioned
+from nodeproof.support.file_names import safe_file_name
 
 RUN_FORMAT = 1
 
@@ -60,7 +61,7 @@ class Run:
 
 def file_stem(run: Run) -> str:
     """A name that is safe in any folder, and that sorts a node's runs by time."""
-    node = re.sub(r"[^\w.-]", "_", run.node, flags=re.ASCII).lstrip(".-")[:100] or "node"
+    node = safe_file_name(run.node)
     return f"{node}-{re.sub(r'[^0-9T]', '', run.started.removesuffix('+00:00'))}"
 
 

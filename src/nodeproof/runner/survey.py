@@ -95,7 +95,7 @@ def _failure(child: Child) -> str | None:
     if ended is None or ended.ending == "stopped":
         return SURVEY_INTERRUPTED
     if ended.ending == "timed-out":
-        return f"NVML gave no answer within {child.job.deadline:g} s"
+        return f"the driver gave no answer within {child.job.deadline:g} s"
     if ended.ending == "crashed":
         return f"the query of the driver failed: {ended.explanation}"
     return None

@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Team:
+class DataParallelGroup:
     device: Device
     rank: int = 0
     size: int = 1
@@ -46,7 +46,9 @@ class Team:
         return cast(T, self.gather(make() if self.rank == 0 else None)[0])
 
 
-def run_team(work: Callable[[Team], T], ranks: int | None, interruptible: Interruptible) -> T | None:
+def run_data_parallel(
+    work: Callable[[DataParallelGroup], T], ranks: int | None, interruptible: Interruptible
+) -> T | None:
     """The first rank's result. Under torchrun, the other ranks give None."""
     gpus = gpu_count()
     try:
@@ -56,7 +58,7 @@ def run_team(work: Callable[[Team], T], ranks: int | None, interruptible: Interr
         if size > gpus > 0:
             raise InputError(f"{size} ranks need as many GPUs, and there are {gpus}")
         if size == 1:
-            return work(Team(_open_device(0, gpus)))
+            return work(DataParallelGroup(_open_device(0, gpus)))
         return _run_forked(work, size, gpus, interruptible)
     except RuntimeError as error:
         if is_hardware_error(error):
@@ -64,7 +66,7 @@ def run_team(work: Callable[[Team], T], ranks: int | None, interruptible: Interr
         raise
 
 
-def _run_under_torchrun(work: Callable[[Team], T], ranks: int | None, gpus: int) -> T | None:
+def _run_under_torchrun(work: Callable[[DataParallelGroup], T], ranks: int | None, gpus: int) -> T | None:
     rank = _torchrun_variable("RANK")
     size = _torchrun_variable("WORLD_SIZE")
     local = _torchrun_variable("LOCAL_RANK")
@@ -77,16 +79,16 @@ def _run_under_torchrun(work: Callable[[Team], T], ranks: int | None, gpus: int)
         init_process_group(device, rank, size, None, _TIMEOUT)
     except ValueError as error:  # such as a missing MASTER_ADDR
         raise InputError(str(error)) from error
-    result = _work_and_leave(work, Team(device, rank, size))
+    result = _work_and_leave(work, DataParallelGroup(device, rank, size))
     return result if rank == 0 else None
 
 
-def _run_forked(work: Callable[[Team], T], size: int, gpus: int, interruptible: Interruptible) -> T:
+def _run_forked(work: Callable[[DataParallelGroup], T], size: int, gpus: int, interruptible: Interruptible) -> T:
     def run_rank(rank: Rank) -> T:
         torch.set_num_threads(max(1, torch.get_num_threads() // size))
         device = _open_device(rank.local, gpus)
         init_process_group(device, rank.number, size, open_store(rank, device), _TIMEOUT)
-        return _work_and_leave(work, Team(device, rank.number, size))
+        return _work_and_leave(work, DataParallelGroup(device, rank.number, size))
 
     names = [f"rank {number}" for number in range(size)]
     with fork_ranks(run_rank, names, Rendezvous()) as ranks, interruptible() as cancel:
@@ -98,7 +100,7 @@ def _run_forked(work: Callable[[Team], T], size: int, gpus: int, interruptible: 
     return cast(T, ranks.results[0])
 
 
-def _work_and_leave(work: Callable[[Team], T], group: Team) -> T:
+def _work_and_leave(work: Callable[[DataParallelGroup], T], group: DataParallelGroup) -> T:
     result = work(group)
     dist.destroy_process_group()  # not after an error, when it could wait for ever
     return result

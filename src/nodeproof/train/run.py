@@ -14,7 +14,7 @@ from nodeproof.errors import InputError
 from nodeproof.train.inputs import choose_shape, open_data, prepare_files
 from nodeproof.train.job import CHECKPOINT, TrainOptions, TrainResult
 from nodeproof.train.log import MlperfLogWriter, notice_for, open_log
-from nodeproof.train.ranks import Interruptible, Team
+from nodeproof.train.ranks import DataParallelGroup, Interruptible
 from nodeproof.workloads.bert import fitting
 from nodeproof.workloads.bert.examples import Example
 from nodeproof.workloads.bert.packing import Lane, Place, batches_of
@@ -30,16 +30,18 @@ Say = Callable[[str], None]
 _PROGRESS_SECONDS = 5
 
 
-def train(options: TrainOptions, team: Team, say: Say, interruptible: Interruptible, began: float) -> TrainResult:
+def train(
+    options: TrainOptions, group: DataParallelGroup, say: Say, interruptible: Interruptible, began: float
+) -> TrainResult:
     """`began` is the time of day at which the command started."""
-    options = replace(options, out=team.broadcast(lambda: options.out))  # the default names a process
+    options = replace(options, out=group.broadcast(lambda: options.out))  # the default names a process
     try:
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot be made a folder: {error.strerror}", options.out) from error
     try:
-        run = _TrainingRun(options, team, say if team.rank == 0 else lambda _: None)
-        log = open_log(options.out if team.rank == 0 else None)
+        run = _TrainingRun(options, group, say if group.rank == 0 else lambda _: None)
+        log = open_log(options.out if group.rank == 0 else None)
         with interruptible() as cancel:
             return run.train(log, cancel, began)
     except torch.OutOfMemoryError as error:
@@ -63,22 +65,22 @@ class _TimedWork:
 
 
 class _TrainingRun:
-    def __init__(self, options: TrainOptions, team: Team, say: Say) -> None:
+    def __init__(self, options: TrainOptions, group: DataParallelGroup, say: Say) -> None:
         self._options = options
-        self._team = team
+        self._group = group
         self._say = say
-        device = team.device
+        device = group.device
         self._checkpoint = options.out / CHECKPOINT
         if not device.is_gpu:
             say("torch sees no GPU, so this runs on the CPU.")
         size = options.size or fitting.default_size(device)
-        files = team.broadcast(lambda: prepare_files(options, size, say))
+        files = group.broadcast(lambda: prepare_files(options, size, say))
         self._shape = shape = choose_shape(options, size, files)
         self._data = open_data(options, files, shape)
         precision = fitting.choose_precision(device, shape, options.precision)
-        batch = options.batch or min(team.gather(fitting.default_batch(device, shape, precision)))
+        batch = options.batch or min(group.gather(fitting.default_batch(device, shape, precision)))
         self._packs = batch // PACK_SEQUENCES
-        self._global_batch = batch * options.accumulation * team.size
+        self._global_batch = batch * options.accumulation * group.size
         self._recipe = Recipe(
             learning_rate=options.learning_rate or LEARNING_RATES["large" if options.pretrained else size],
             steps=options.steps,
@@ -91,7 +93,7 @@ class _TrainingRun:
             parameters=shape.parameters,
             precision=precision,
             device=device.name,
-            ranks=team.size,
+            ranks=group.size,
             batch=batch,
             data=self._data.description,
             accuracy_held_out=self._data.held_out,
@@ -104,7 +106,7 @@ class _TrainingRun:
             self._recipe,
             precision,
             self._packs * PACK_TOKENS,
-            all_reduce_sum=team.all_reduce_sum,
+            all_reduce_sum=group.all_reduce_sum,
         )
         self._lanes = self._own_lanes()
         self._evaluated = 0
@@ -113,8 +115,8 @@ class _TrainingRun:
 
     def _first_weights(self, pretrained: Path | None) -> Weights:
         options = self._options
-        weights = Weights(self._shape, self._team.device.torch)
-        if self._team.rank == 0:
+        weights = Weights(self._shape, self._group.device.torch)
+        if self._group.rank == 0:
             weights.randomise(options.seed)
             if pretrained and not options.resume:
                 from nodeproof.train.pretrained import load_weights
@@ -124,14 +126,14 @@ class _TrainingRun:
                         f"{options.pretrained} lacks {len(absent)} tensors of the heads, "
                         "which start from random values."
                     )
-        self._team.all_reduce_sum(weights.values)  # the other ranks hold zeros
+        self._group.all_reduce_sum(weights.values)  # the other ranks hold zeros
         return weights
 
     def _own_lanes(self) -> list[Lane]:
         lanes = self._global_batch // PACK_SEQUENCES
         places = self._restore() if self._options.resume else [Place() for _ in range(lanes)]
         own = self._packs * self._options.accumulation
-        indices = range(self._team.rank * own, (self._team.rank + 1) * own)
+        indices = range(self._group.rank * own, (self._group.rank + 1) * own)
         return [Lane(self._data.training, index, lanes, places[index]) for index in indices]
 
     def train(self, log: MlperfLogWriter, cancel: threading.Event, began: float) -> TrainResult:
@@ -199,8 +201,8 @@ class _TrainingRun:
 
     def _seed_dropout(self, step: int) -> None:
         """From the step, so that a resumed run draws what an unbroken one would."""
-        seed = int(np.random.SeedSequence([self._options.seed, step, self._team.rank]).generate_state(1)[0])
-        self._team.device.seed(seed)
+        seed = int(np.random.SeedSequence([self._options.seed, step, self._group.rank]).generate_state(1)[0])
+        self._group.device.seed(seed)
 
     def _micro_batches(self) -> list[list[Example]]:
         groups = (self._lanes[first : first + self._packs] for first in range(0, len(self._lanes), self._packs))
@@ -232,10 +234,10 @@ class _TrainingRun:
         return step.sequences
 
     def _evaluate(self, log: MlperfLogWriter) -> None:
-        team = self._team
+        group = self._group
         outcome = self._outcome
         wanted = self._options.eval_sequences or (256 if outcome.precision == "fp32" else 10_000)
-        examples = self._data.evaluation_share(wanted, team.rank, team.size)
+        examples = self._data.evaluation_share(wanted, group.rank, group.size)
         outcome.accuracy, self._evaluated = self._trainer.accuracy(batches_of(examples, self._packs * PACK_TOKENS))
         outcome.reached_target = outcome.accuracy >= self._options.target
         log.accuracy(outcome.accuracy, outcome.sequences)
@@ -246,10 +248,10 @@ class _TrainingRun:
         if not timed.seconds:
             return
         outcome = self._outcome
-        device = self._team.device
+        device = self._group.device
         outcome.sequences_per_second = round(timed.sequences / timed.seconds, 2)
         outcome.tokens_per_second = round(timed.tokens / timed.seconds, 1)
-        outcome.tflops_per_rank = float(f"{timed.operations / timed.seconds / self._team.size / 1e12:.4g}")
+        outcome.tflops_per_rank = float(f"{timed.operations / timed.seconds / self._group.size / 1e12:.4g}")
         outcome.share_of_peak = fitting.share_of_peak(device, outcome.tflops_per_rank, outcome.precision)
         outcome.share_of_bf16_peak = fitting.share_of_peak(device, outcome.tflops_per_rank, "bf16")
 
@@ -264,9 +266,9 @@ class _TrainingRun:
         from nodeproof.train.checkpoint import SavedState, save_checkpoint
 
         outcome = self._outcome
-        places = [place for own in self._team.gather([lane.place for lane in self._lanes]) for place in own]
+        places = [place for own in self._group.gather([lane.place for lane in self._lanes]) for place in own]
         state = SavedState(setting=self._setting(), steps=outcome.steps, sequences=outcome.sequences, places=places)
-        self._team.broadcast(lambda: save_checkpoint(self._checkpoint, self._trainer, state))
+        self._group.broadcast(lambda: save_checkpoint(self._checkpoint, self._trainer, state))
         outcome.checkpoint = str(self._checkpoint)
 
     def _restore(self) -> list[Place]:

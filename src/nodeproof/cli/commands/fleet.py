@@ -13,7 +13,7 @@ from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
-from nodeproof.fleet.agent.connections import Reach
+from nodeproof.fleet.agent.connections import ConnectionOptions
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
 from nodeproof.fleet.launchers.table import choose_launcher
 from nodeproof.fleet.links.measure import LINK_TESTS
@@ -83,8 +83,10 @@ def command(
         link_tests=[flags.choose("link test", name.strip(), LINK_TESTS) for name in named_tests],
         interface=interface,
     )
-    reach = Reach(fanout=fanout, timeout=parse_duration(timeout), python=python, install=install)
-    if reach.timeout < 3:
+    connection_options = ConnectionOptions(
+        fanout=fanout, timeout=parse_duration(timeout), python=python, install=install
+    )
+    if connection_options.timeout < 3:
         raise InputError("--timeout must be 3 seconds or more")
     learnt = load_baseline(baseline) if baseline else None
     store = Store(out or _default_folder(resume))
@@ -94,7 +96,13 @@ def command(
         with cancelled_by_signals() as cancel, FleetProgress() as shown:
             observer = FleetObserver(shown.stage, shown.working, shown.finished)
             assessment = run_fleet(
-                launcher, plan, store, reach=reach, baseline=learnt, observer=observer, cancel=cancel
+                launcher,
+                plan,
+                store,
+                connection_options=connection_options,
+                baseline=learnt,
+                observer=observer,
+                cancel=cancel,
             )
     save_versioned(assessment.diagnosis, store.folder / "diagnosis.json")
     write_atomically(store.folder / "report.html", page.render(assessment))

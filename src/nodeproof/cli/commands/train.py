@@ -102,16 +102,17 @@ def bert(
         seed=seed,
     )
     _validate(options)
-    from nodeproof.train.ranks import run_team
+    from nodeproof.checks.failures import HARDWARE_ERROR
+    from nodeproof.train.ranks import run_data_parallel
     from nodeproof.train.run import train
 
     try:
-        outcome = run_team(
-            lambda team: train(options, team, _say, cancelled_by_signals, began), ranks, cancelled_by_signals
+        outcome = run_data_parallel(
+            lambda group: train(options, group, _say, cancelled_by_signals, began), ranks, cancelled_by_signals
         )
     except CannotTest as error:
         _say(f"nodeproof: {error}")
-        exit_with("incomplete")
+        exit_with("fail" if error.cause == HARDWARE_ERROR else "incomplete")
     if outcome is None:
         return
     if as_json:

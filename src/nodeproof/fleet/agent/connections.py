@@ -32,7 +32,7 @@ _FIND_AGENT = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reach:
+class ConnectionOptions:
     """How to get at the nodes."""
 
     fanout: int | None = None  # None: the launcher's own
@@ -44,11 +44,11 @@ class Reach:
 class Connections:
     """A fleet within the fan-out keeps its agents between tasks. A larger one opens them for each task."""
 
-    def __init__(self, launcher: Launcher, reach: Reach | None = None) -> None:
+    def __init__(self, launcher: Launcher, options: ConnectionOptions | None = None) -> None:
         self.launcher = launcher
-        self._reach = reach or Reach()
+        self._options = options or ConnectionOptions()
         self.lost: dict[str, NodeLost] = {}
-        self.fanout = max(self._reach.fanout or launcher.fanout, 2)  # a link has two ends
+        self.fanout = max(self._options.fanout or launcher.fanout, 2)  # a link has two ends
         self._slots = asyncio.Semaphore(self.fanout)
         self._queueing = asyncio.Lock()
         self._sessions: dict[str, Session] = {}
@@ -85,16 +85,16 @@ class Connections:
             raise self.lost[node]
         if node in self._sessions:
             return
-        reach = self._reach
-        pythons = [reach.python] if reach.python else self.launcher.pythons(node)
+        options = self._options
+        pythons = [options.python] if options.python else self.launcher.pythons(node)
         try:
-            if reach.install and node not in self._installed:
-                await install(self.launcher, node, pythons, reach.timeout)
+            if options.install and node not in self._installed:
+                await install(self.launcher, node, pythons, options.timeout)
                 self._installed.add(node)
             own = f"{ENVIRONMENT}/bin/python"
-            tried = [own] if reach.install else [*pythons, own]
-            command = ["sh", "-c", _FIND_AGENT, "sh", _PROBE, __version__, str(reach.timeout), *tried]
-            session = self._sessions[node] = Session(node, await self.launcher.start(node, command), reach.timeout)
+            tried = [own] if options.install else [*pythons, own]
+            command = ["sh", "-c", _FIND_AGENT, "sh", _PROBE, __version__, str(options.timeout), *tried]
+            session = self._sessions[node] = Session(node, await self.launcher.start(node, command), options.timeout)
         except OSError as error:
             raise NodeLost(node, "node-unreachable", f"could not be reached: {error.strerror or error}") from error
         await session.greet()

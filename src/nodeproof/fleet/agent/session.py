@@ -2,13 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from nodeproof import __version__
-from nodeproof.fleet.agent import untyped
 from nodeproof.fleet.agent.protocol import (
     AgentRequest,
     Alive,
@@ -124,12 +122,6 @@ class Session:
         progress_timeout = (job.deadline or math.inf) + IMPORT_SECONDS
         done = await self.ask(request, reply_type(job.function) | JobEnded, receive, progress_timeout)
         return endings[0] if endings else JobEnded("crashed", began=False, reason=f"could not start: {done.error}")
-
-    async def job(self, request: JobRequest, on_message: Callable[[str, bytes], None]) -> Done:
-        """For `sb deploy`, until its job is typed."""
-        job = Job(function=untyped.call, argument=request, deadline=request.deadline)
-        ended = await self.run(job, lambda message: on_message(message.kind, msgspec.json.encode(message.content)))
-        return Done(ended.explanation if ended.ends_group else "")
 
     def stop(self) -> None:
         """Cut the present request short."""

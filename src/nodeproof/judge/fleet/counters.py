@@ -81,7 +81,9 @@ def missing_results(table: FleetTable, group: NodeGroup) -> Iterator[tuple[int, 
             for row in group.rows[~reports].tolist():
                 lacking[row].append(table.columns[indices[0]])
     for row in group.rows[~present.any(axis=0)].tolist():
-        if not table.nodes[row].statuses:  # it has no result, and does not say why
+        node = table.nodes[row]
+        says_why = any(finding.untested for finding in node.findings)
+        if not node.statuses and not says_why:
             lacking.setdefault(row, [])
     return iter(lacking.items())
 

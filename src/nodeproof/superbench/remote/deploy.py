@@ -1,46 +1,48 @@
 """`sb deploy`: nodeproof on each host, and then the libraries of the benchmarks."""
 
 import asyncio
-import logging
 
-import msgspec
-
-from nodeproof.fleet.agent.connections import Connections, Reach
-from nodeproof.fleet.agent.protocol import JobRequest
+from nodeproof.fleet.agent.connections import ConnectionOptions, Connections
 from nodeproof.fleet.agent.session import NodeLost
 from nodeproof.fleet.launchers.base import Launcher
+from nodeproof.processes.jobs import Job
+from nodeproof.records.messages import StepStarted
 from nodeproof.superbench.log import log
 from nodeproof.superbench.remote import provision
 
 _INSTALL_SECONDS = 3600.0
-_LEVELS = {"failed": logging.ERROR, "warning": logging.WARNING}
 
 
 async def deploy(launcher: Launcher) -> bool:
     """Whether every host can run the default config. This machine has nodeproof, and only gets the libraries."""
-    request = JobRequest(
-        function=f"{provision.__name__}:provide", argument=provision.requirements(), deadline=_INSTALL_SECONDS
-    )
+    job = Job(function=provision.provide, argument=provision.requirements(), deadline=_INSTALL_SECONDS)
 
     async def prepare(connections: Connections, node: str) -> bool:
-        heard = set[str]()
+        ready = True
 
-        def receive(kind: str, content: bytes) -> None:
-            heard.add(kind)
-            log.log(_LEVELS.get(kind, logging.INFO), f"{node} {msgspec.json.decode(content)}")
+        def receive(message: provision.ProvisionMessage) -> None:
+            nonlocal ready
+            if isinstance(message, StepStarted):
+                log.info(f"{node} {message.text}")
+            elif message.essential:
+                log.error(f"{node} {message.reason}")
+                ready = False
+            else:
+                log.warning(f"{node} {message.reason}")
 
         try:
             async with connections.use(node) as (session,):
-                if error := (await session.job(request, receive)).error:
-                    raise NodeLost(node, "node-error", f"could not install the models' libraries: {error}")
+                ended = await session.run(job, receive)
+                if ended.ending != "finished":
+                    raise NodeLost(node, "node-error", f"could not install the models' libraries: {ended.explanation}")
         except NodeLost as loss:
             log.error(f"{node} {loss}")
             return False
-        if "failed" not in heard:
+        if ready:
             log.info(f"{node} is ready.")
-        return "failed" not in heard
+        return ready
 
     log.info(f"Deploying to {len(launcher.nodes):,} host(s). One that lacks PyTorch fetches several GB.")
-    async with Connections(launcher) as here, Connections(launcher, Reach(install=True)) as away:
+    async with Connections(launcher) as here, Connections(launcher, ConnectionOptions(install=True)) as away:
         work = (prepare(here if launcher.is_local(node) else away, node) for node in launcher.nodes)
         return all(await asyncio.gather(*work))

@@ -7,20 +7,27 @@ from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 
-import msgspec
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from nodeproof.catalog.frameworks import families_by_package, torch_tables
-from nodeproof.checks.context import Emit
 from nodeproof.fleet.agent.install import checkout_project
 from nodeproof.fleet.agent.installer import PIP
+from nodeproof.records.messages import Emit, Message, StepStarted
 from nodeproof.support.programs import run_program
 
 _EXTRAS = ("models", "onnx")
 _GPU_RUNTIME = "onnxruntime-gpu"
 # torchvision refuses to load beside a torch that was built for another CUDA, which pip cannot know.
 _TRIAL = "import torchvision"
+
+
+class LibrariesFailed(Message):
+    reason: str  # it continues a sentence that begins with the node's name
+    essential: bool  # to the default config
+
+
+ProvisionMessage = StepStarted | LibrariesFailed
 
 
 def requirements() -> dict[str, list[str]]:
@@ -36,9 +43,8 @@ def requirements() -> dict[str, list[str]]:
     return {extra: [line for line in extras[extra] if Requirement(line).name != "nodeproof"] for extra in _EXTRAS}
 
 
-def provide(argument: bytes, emit: Emit) -> None:
+def provide(extras: dict[str, list[str]], emit: Emit[ProvisionMessage]) -> None:
     """Few configs use ONNX, and some platforms have no build of it, so that part only gives a warning."""
-    extras = msgspec.json.decode(argument, type=dict[str, list[str]])
     with ExitStack() as stack:
         if _lacking([line for lines in extras.values() for line in lines]) and os.access(sys.prefix, os.W_OK):
             lock = stack.enter_context(Path(sys.prefix, ".nodeproof.lock").open("w"))
@@ -46,9 +52,9 @@ def provide(argument: bytes, emit: Emit) -> None:
         models = _install(_lacking(extras["models"]), emit)
         onnx = _install([_runtime(line) if _is_runtime(line) else line for line in _lacking(extras["onnx"])], emit)
     if error := models or _python("-c", _TRIAL):
-        emit("failed", f"has nodeproof, but no working libraries for the models: {error}")
+        emit(LibrariesFailed(f"has nodeproof, but no working libraries for the models: {error}", essential=True))
     if onnx:
-        emit("warning", f"cannot run ort-inference or tensorrt-inference: {onnx}")
+        emit(LibrariesFailed(f"cannot run ort-inference or tensorrt-inference: {onnx}", essential=False))
 
 
 def _is_runtime(line: str) -> bool:
@@ -96,10 +102,10 @@ def pip_arguments(wanted: list[str], torch: Version) -> list[str]:
     return arguments
 
 
-def _install(wanted: list[str], emit: Emit) -> str:
+def _install(wanted: list[str], emit: Emit[StepStarted]) -> str:
     if not wanted:
         return ""
-    emit("step", f"is installing {' '.join(wanted)} into {sys.prefix}")
+    emit(StepStarted(f"is installing {' '.join(wanted)} into {sys.prefix}"))
     return _python(*PIP, *pip_arguments(wanted, Version(metadata.version("torch"))))
 
 
