@@ -1,3 +1,3 @@
 """Is this GPU node, cluster and software fit to train on, and if not, which part is at fault?"""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

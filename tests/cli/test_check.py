@@ -129,11 +129,11 @@ def test_a_broken_torch_is_incomplete_and_says_why(tmp_path):
 
 @NO_GPU
 def test_torch_s_own_reason_for_not_using_a_gpu_is_passed_on():
-    from nodeproof.device.device import open_cuda
+    from nodeproof.device.device import open_gpu
     from nodeproof.errors import CannotTest
 
     with pytest.raises(CannotTest, match=r"NVIDIA driver|without CUDA|CUDA") as raised:
-        open_cuda(0)
+        open_gpu(0)
     assert raised.value.cause == "torch-unusable"
 
 
@@ -207,7 +207,13 @@ def test_a_stored_run_opens_whole():
             return all(key in whole and contains(whole[key], value) for key, value in part.items())
         return all(map(contains, whole, part)) and len(whole) == len(part) if isinstance(part, list) else whole == part
 
-    assert contains(msgspec.to_builtins(load_run(h100.RUN)), json.loads(h100.RUN.read_text()))
+    stored = json.loads(h100.RUN.read_text())
+    (health,) = [result for result in stored["checks"] if result["name"] == "gpu.health"]
+    for reading in (*stored["before"]["gpus"], health["facts"]["after"]):
+        # These become words, which tests/records/test_health_migration.py holds code by code.
+        for code in ("recovery_action", "fabric_state", "fabric_status", "fabric_health"):
+            del reading[code]
+    assert contains(msgspec.to_builtins(load_run(h100.RUN)), stored)
 
 
 def test_a_baseline_learnt_from_saved_runs_catches_a_slow_host(tmp_path):

@@ -5,7 +5,7 @@ import math
 import random
 
 from helpers.h100 import measurement
-from nodeproof.records.health import Telemetry
+from nodeproof.records.health import Telemetry, TelemetryReading
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run, file_stem, save_run
@@ -50,13 +50,12 @@ def _telemetry(gpu, share, noise):
     for tick in range(60):
         warm = 1 - math.exp(-tick / 15)
         reading = {
-            "time": tick / 4,
             "clock_events": 0,
             "power_w": round(695 * (1 - (1 - share) * warm) + noise.gauss(0, 3)),
             "sm_clock_mhz": round(1980 - warm * (1980 - 1400 * share) + noise.gauss(0, 10)),
             "temperature_c": round(35 + gpu + warm * 30 / share**2),
         }
-        series.append(reading)
+        series.add(tick / 4, TelemetryReading(**reading))
     return series
 
 

@@ -30,7 +30,9 @@ def healthy(gpus=1, name=None):
         run.telemetry.append(replace(copy.deepcopy(series), gpu=index))
         run.checks += [replace(copy.deepcopy(r), gpu=index, target=f"gpu:{index}", observed=[]) for r in on_gpu]
         if gpus > 1:
-            set_health(run, index, nvlinks=18, nvlinks_up=18, fabric_state=3, fabric_status=0, fabric_health=1)
+            set_health(
+                run, index, nvlinks=18, nvlinks_up=18, fabric_registration="completed", fabric_condition="healthy"
+            )
     return run
 
 

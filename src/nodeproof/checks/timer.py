@@ -91,8 +91,6 @@ def sample(
     prepare: Operation = lambda: None,
     calls: int = 4,
     warm_up: int = 1,
-    min_samples: int = 3,
-    max_samples: int = 10_000,
 ) -> Timing:
     """Time batches of `calls` calls for about `seconds`, or else until `stop` says so.
 
@@ -112,7 +110,7 @@ def sample(
             now = time.monotonic()
             return Timing([elapsed], verified=False, start=now, end=now, stopped="fault")
 
-    stop = stop or AfterSeconds(seconds, min_samples, max_samples)
+    stop = stop or AfterSeconds(seconds)
     timing = Timing()
     timing.stopped = stop(timing)
     while timing.stopped is None:

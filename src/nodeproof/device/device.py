@@ -150,6 +150,3 @@ def open_gpu(ordinal: int, *, make_current: bool = False) -> Device:
 def trip_device_assertion() -> None:
     """Index past the end of a tensor on the current GPU, after which this process cannot use it."""
     torch.zeros(1, device="cuda")[torch.tensor([7], device="cuda")].item()
-
-
-open_cuda = open_gpu

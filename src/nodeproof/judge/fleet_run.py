@@ -1,15 +1,14 @@
 """The diagnosis at the end of a fleet's run: the nodes' own results, and what only the coordinator saw."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.links import judge_links, link_matrices
 from nodeproof.records.baseline import Baseline
-from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
+from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.fleet_run import FleetRun, LossCode
 from nodeproof.records.links import LINKS, NodeNotes
-from nodeproof.records.results import Finding, by_urgency, verdict_of
+from nodeproof.records.results import Finding
 from nodeproof.records.table import FleetTable
 
 _RESUME = "finish the run with --resume."
@@ -30,6 +29,8 @@ def judge_fleet_run(run: FleetRun, table: FleetTable, baseline: Baseline | None)
     if run.interrupted:
         fleet_findings.append(Finding.not_tested("interrupted", "The run was interrupted.", _RESUME.capitalize()))
     notes = _node_notes(run, link_findings, reached={node.name for node in table.nodes})
+    for node in table.nodes:
+        node.unconfirmed = frozenset(run.unconfirmed.get(node.name, ()))
     assessment = diagnose(
         table,
         baseline,
@@ -38,11 +39,6 @@ def judge_fleet_run(run: FleetRun, table: FleetTable, baseline: Baseline | None)
         links=link_matrices(run.nodes, run.links),
     )
     diagnosis = assessment.diagnosis
-    for node in diagnosis.nodes:
-        if node.node in run.unconfirmed:
-            _withhold_blame(node, run.unconfirmed[node.node])
-    node_findings = [finding for node in diagnosis.nodes for finding in node.findings]
-    diagnosis.verdict = verdict_of([*diagnosis.findings, *node_findings])
     diagnosis.simulated |= any(link.simulated for link in run.links)
     diagnosis.injected |= run.injected
     return assessment, notes
@@ -71,15 +67,3 @@ def _node_notes(run: FleetRun, link_findings: dict[str, list[Finding]], reached:
         for node in run.nodes
         if node in findings or node in run.unconfirmed
     ]
-
-
-def _withhold_blame(node: NodeDiagnosis, unconfirmed: set[str]) -> None:
-    """Slowness that was seen only once, because the node or the run was lost before a second try."""
-    findings = []
-    for finding in node.findings:
-        if finding.code.startswith("slow-") and finding.check in (*unconfirmed, None):
-            message = f"{finding.message} No second run has confirmed it."
-            finding = replace(finding, severity="warn", untested=True, message=message)
-        findings.append(finding)
-    node.findings = by_urgency(findings)
-    node.verdict = verdict_of(findings)

@@ -2,6 +2,7 @@
 
 from nodeproof.records.results import Finding, Observation, Severity
 
+LEAST_STALL = 0.1  # the share of its time that a GPU must wait for its input before that is worth a word
 _WORTH_A_WARNING = ("not-seen", "corrupt-images")
 
 

@@ -5,9 +5,9 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable
 
+from nodeproof.judge.areas import rule_of
 from nodeproof.judge.conditions import link_under_load, was_shared
 from nodeproof.judge.datasheet import Expectation, slowed_by
-from nodeproof.judge.fleet.areas import rule_of
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.metrics import TIMED
 from nodeproof.records.results import Measurement, Result

@@ -34,7 +34,7 @@ class ClockEvent(IntFlag):
     DISPLAY_CLOCKS = 0x100
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class GpuHealth:
     gpu: int
     ecc_corrected: int | None = None  # since the driver was loaded
@@ -140,11 +140,6 @@ class Telemetry:
         self.time.append(time)
         for column in _COLUMNS:
             getattr(self, column).append(getattr(reading, column))
-
-    def append(self, reading: dict[str, float | None]) -> None:
-        for column in self.__slots__:
-            if column != "gpu":
-                getattr(self, column).append(reading.get(column))
 
     def window(self, spans: Iterable[tuple[float | None, float | None]]) -> "Telemetry":
         """The readings within these spans of the run, each given by its start and end."""

@@ -22,14 +22,14 @@ Key = TypeVar("Key", bound=Hashable)
 
 BASES: tuple[Basis | None, ...] = (None, *get_args(Basis))
 # How a column is judged. "other" is shown, and only has to be there.
-Role = Literal["speed", "return-code", "errors", "corrected", "lost-contact", "proof", "temperature", "other"]
+ColumnRole = Literal["speed", "return-code", "errors", "corrected", "lost-contact", "proof", "temperature", "other"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Column:
     check: str
     metric: str  # without the GPU or port, so that siblings share it
-    role: Role = "speed"
+    role: ColumnRole = "speed"
     area: Area = "host"
     unit: str = ""
     better: Direction = "higher"
@@ -82,6 +82,7 @@ class Node:
     identity: dict[str, str] = field(default_factory=dict)  # which card is in which slot
     statuses: dict[str, str] = field(default_factory=dict)  # by check, where the results state them
     findings: list[Finding] = field(default_factory=list)  # what is known without looking at other nodes
+    unconfirmed: frozenset[str] = frozenset()  # checks in which a fleet found it slow, and could not run again
     shared: frozenset[int] = frozenset()  # GPUs that held someone else's job
     # By check and work, then by GPU: a digest of the result's bits, which like GPUs and software must repeat.
     fingerprints: dict[tuple[str, str], dict[int, str]] = field(default_factory=dict)

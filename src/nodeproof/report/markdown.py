@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nodeproof.records.diagnosis import Assessment
-from nodeproof.report.summary import labelled, needing_action, rehearsal_notice, tally, worst_first
+from nodeproof.report.summary import labelled, needing_action, origin_notice, tally, worst_first
 from nodeproof.report.tables import TableReport
 from nodeproof.support.text import counted, printable
 
@@ -15,7 +15,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=
 def render_diagnosis(assessment: Assessment) -> bytes:
     diagnosis = assessment.diagnosis
     blocks = [f"# nodeproof: {diagnosis.verdict.upper()}", f"{tally(diagnosis.nodes)}."]
-    if notice := rehearsal_notice(diagnosis):
+    if notice := origin_notice(diagnosis):
         blocks.append(f"**{notice}**")
     if diagnosis.findings:
         notes = [[finding.message, finding.action] for finding in diagnosis.findings]

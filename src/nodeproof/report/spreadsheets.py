@@ -10,7 +10,7 @@ import numpy as np
 
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.overview import check_grid
-from nodeproof.report.summary import FINDING_COLUMNS, finding_rows, origin, rehearsal_notice, tally
+from nodeproof.report.summary import FINDING_COLUMNS, finding_rows, origin, origin_notice, tally
 from nodeproof.report.tables import Cell, TableReport
 from nodeproof.support.text import printable
 
@@ -87,7 +87,7 @@ def _summary_sheet(assessment: Assessment, lists_every_result: bool) -> _Sheet:
     diagnosis = assessment.diagnosis
     facts: list[tuple[Cell, Cell]] = [
         ("Nodes", tally(diagnosis.nodes)),
-        ("Data", rehearsal_notice(diagnosis) or "measured"),
+        ("Data", origin_notice(diagnosis) or "measured"),
         *diagnosis.groups.items(),
     ]
     if not lists_every_result:

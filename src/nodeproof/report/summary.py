@@ -36,7 +36,7 @@ def labelled(text: str, subject: NodeDiagnosis | Diagnosis, gap: str = " ") -> s
     return text if is_real(subject) else f"{text}{gap}({origin(subject)})"
 
 
-def rehearsal_notice(diagnosis: Diagnosis | Comparison) -> str:
+def origin_notice(diagnosis: Diagnosis | Comparison) -> str:
     count = sum(not is_real(node) for node in diagnosis.nodes)
     if not count:
         return ""

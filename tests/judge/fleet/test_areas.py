@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from nodeproof.judge.fleet.areas import RULES
+from nodeproof.judge.areas import RULES
 from nodeproof.judge.fleet.baseline import learn_baseline
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.records.results import Finding

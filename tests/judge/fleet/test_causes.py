@@ -1,7 +1,7 @@
 import pytest
 from helpers.fleet_tables import summary_of
 
-from nodeproof.judge.fleet.areas import RULES
+from nodeproof.judge.areas import RULES
 from nodeproof.judge.fleet.blocks import part_of
 from nodeproof.judge.fleet.causes import findings_for, outliers_for
 from nodeproof.judge.fleet.symptoms import BASELINE, Symptom

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from nodeproof.records.metrics import LARGE_MESSAGE, Area, Direction
-from nodeproof.records.table import Column, Role
+from nodeproof.records.table import Column, ColumnRole
 
 POWER_LIMIT = "gpu_power_limit"
 
@@ -37,7 +37,7 @@ _BENCHMARKS: dict[str, tuple[Area, str, str]] = {
     "cpu-stream": ("host", "MB/s", "s"),
     "cpu-hpl": ("host", "GFLOP/s", "s"),
 }
-_ROLES: list[tuple[str, Role]] = [
+_ROLES: list[tuple[str, ColumnRole]] = [
     (r"(^|/)return_code$", "return-code"),
     (r"uncorrect(ed|able)_ecc|remap_(failure|uncorrect)|^abort$", "errors"),
     (r"correct(ed|able)_ecc|remap_correct", "corrected"),
@@ -95,7 +95,7 @@ def _described(entry: str, benchmark: str, metric: str) -> Column:
     return Column(check=entry, metric=metric, role=role, area=area, unit=unit, better=better, reference=reference)
 
 
-def _role_of(benchmark: str, metric: str, is_time: bool) -> Role:
+def _role_of(benchmark: str, metric: str, is_time: bool) -> ColumnRole:
     for pattern, role in _ROLES:
         if re.search(pattern, metric):
             return role

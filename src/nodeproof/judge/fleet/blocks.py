@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodeproof.judge.fleet.areas import RULES, AreaRule
+from nodeproof.judge.areas import RULES, AreaRule
 from nodeproof.records.metrics import Area
 from nodeproof.records.table import Column, FleetTable, Floats, Indices
 

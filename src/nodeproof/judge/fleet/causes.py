@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
-from nodeproof.judge.fleet.areas import RULES
+from nodeproof.judge.areas import RULES
 from nodeproof.judge.fleet.blocks import WHOLE_NODE, Part
 from nodeproof.judge.fleet.robust import as_share
 from nodeproof.judge.fleet.symptoms import Symptom

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodeproof.ingest.superbench.return_codes import failure_of
-from nodeproof.judge.fleet.areas import RULES
+from nodeproof.judge.areas import RULES
 from nodeproof.judge.fleet.robust import overall_median
 from nodeproof.records.results import Finding
-from nodeproof.records.table import Column, Floats, Marks, Role
+from nodeproof.records.table import Column, ColumnRole, Floats, Marks
 from nodeproof.support.text import figure
 
 # In degrees Celsius.
@@ -121,7 +121,7 @@ def _no_work(suspect: SuspectValue) -> Finding:
     return Finding("no-work", "fail", message, _RUN_AGAIN)
 
 
-COUNTER_RULES: dict[Role, CounterRule] = {
+COUNTER_RULES: dict[ColumnRole, CounterRule] = {
     "return-code": CounterRule(_not_zero, _benchmark_failed),
     "errors": CounterRule(_above_zero, _hardware_errors),
     "corrected": CounterRule(_many_corrected, _corrected_errors),

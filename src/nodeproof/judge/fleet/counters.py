@@ -11,7 +11,7 @@ from nodeproof.judge.fleet.counter_rules import COUNTER_RULES, SuspectValue
 from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.robust import overall_median
 from nodeproof.records.results import Finding
-from nodeproof.records.table import Column, FleetTable, Role
+from nodeproof.records.table import Column, ColumnRole, FleetTable
 from nodeproof.support.text import first_few
 
 _EXPECTED_SHARE = 1 / 3  # of a group's nodes must report a metric for the rest to miss it
@@ -19,7 +19,7 @@ _EXPECTED_SHARE = 1 / 3  # of a group's nodes must report a metric for the rest 
 
 def counter_findings(table: FleetTable, group: NodeGroup) -> Iterator[tuple[int, Finding]]:
     """Each with its node's row."""
-    by_gpu: dict[tuple[int, Role, int | None], list[SuspectValue]] = defaultdict(list)
+    by_gpu: dict[tuple[int, ColumnRole, int | None], list[SuspectValue]] = defaultdict(list)
     for row, suspect in _suspect_values(table, group):
         by_gpu[row, suspect.column.role, suspect.column.gpu].append(suspect)
 

@@ -59,16 +59,16 @@ def against_datasheet(
     if not any(expectations) or not unjudged.any():
         return
     values = table.values[np.ix_(rows, block.columns)]
-    losses = np.log(figures_of(expectations)) - block.speeds(table, rows)
+    slowdowns = np.log(figures_of(expectations)) - block.speeds(table, rows)
     may_fail = ~np.isnan(figures_of(expectations, "fail_limit"))
     limits = np.where(may_fail, figures_of(expectations, "fail_limit"), figures_of(expectations, "warn_limit"))
-    short = unjudged & (values < limits) & ~np.isnan(losses)
+    short = unjudged & (values < limits) & ~np.isnan(slowdowns)
 
     held_to = [HeldTo(each.basis, each.name) if each else None for each in expectations]
     for source in dict.fromkeys(filter(None, held_to)):
         of_source = short & np.array([each == source for each in held_to])
-        yield from symptoms_of(table, rows, block, losses, of_source & may_fail, source)
-        yield from symptoms_of(table, rows, block, losses, of_source & ~may_fail, source, False)
+        yield from symptoms_of(table, rows, block, slowdowns, of_source & may_fail, source)
+        yield from symptoms_of(table, rows, block, slowdowns, of_source & ~may_fail, source, False)
 
 
 def slow_group(

@@ -1,6 +1,7 @@
 """Which nodes of a fleet are bad, and why."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nodeproof.judge.fleet.review import GroupReview
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment, Diagnosis, LinkMatrix, NodeDiagnosis
 from nodeproof.records.results import Finding, by_urgency, verdict_of
-from nodeproof.records.table import FleetTable, Floats, Indices
+from nodeproof.records.table import FleetTable, Floats, Indices, Node
 
 
 def diagnose(
@@ -36,15 +37,7 @@ def diagnose(
     for name, own in extra.items():
         nodes.append(NodeDiagnosis(node=name, verdict=verdict_of(own), findings=by_urgency(own)))
     notes = [*table.findings, *fleet_findings, *(note for review in reviews for note in review.notes)]
-    every_finding = [*notes, *(finding for node in nodes for finding in node.findings)]
-    diagnosis = Diagnosis(
-        verdict=verdict_of(every_finding) if nodes else "incomplete",
-        injected=any(node.injected for node in nodes),
-        simulated=any(node.simulated for node in nodes),
-        findings=by_urgency(notes),
-        groups={review.group.name: len(review.group.rows) for review in reviews},
-        nodes=nodes,
-    )
+    diagnosis = _diagnosis(nodes, notes, {review.group.name: len(review.group.rows) for review in reviews})
 
     def by_group(rows: list[Floats]) -> Floats:
         return np.array(rows, np.float32).reshape(len(reviews), len(table.columns))
@@ -61,9 +54,21 @@ def diagnose(
     )
 
 
+def _diagnosis(nodes: list[NodeDiagnosis], notes: list[Finding], groups: dict[str, int]) -> Diagnosis:
+    every_finding = [*notes, *(finding for node in nodes for finding in node.findings)]
+    return Diagnosis(
+        verdict=verdict_of(every_finding) if nodes else "incomplete",
+        injected=any(node.injected for node in nodes),
+        simulated=any(node.simulated for node in nodes),
+        findings=by_urgency(notes),
+        groups=groups,
+        nodes=nodes,
+    )
+
+
 def _node_diagnosis(review: GroupReview, row: int, extra: Sequence[Finding]) -> NodeDiagnosis:
     node = review.table.nodes[row]
-    findings = by_urgency([*review.findings(row), *extra])
+    findings = by_urgency(_unless_unconfirmed(finding, node) for finding in [*review.findings(row), *extra])
     return NodeDiagnosis(
         node=node.name,
         verdict=verdict_of(findings),
@@ -72,6 +77,16 @@ def _node_diagnosis(review: GroupReview, row: int, extra: Sequence[Finding]) -> 
         injected=node.injected,
         simulated=node.simulated,
         outliers=outliers_for(review.symptoms.get(row, [])),
+    )
+
+
+def _unless_unconfirmed(finding: Finding, node: Node) -> Finding:
+    """Slowness that was seen only once, because the node or the run was lost before a second try, is no fault yet."""
+    is_slowness = finding.basis not in (None, "mark") and finding.severity != "info" and not finding.untested
+    if not node.unconfirmed or not is_slowness or finding.check not in (*node.unconfirmed, None):
+        return finding
+    return replace(
+        finding, severity="warn", untested=True, message=f"{finding.message} No second run has confirmed it."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nodeproof.judge.fleet.blocks import Block, Part
 from nodeproof.judge.fleet.limits import by_part
-from nodeproof.judge.fleet.robust import as_loss, median, small_sample_margin, spread
+from nodeproof.judge.fleet.robust import as_log_slowdown, median, small_sample_margin, spread
 from nodeproof.records.table import Floats, Indices
 
 _MIN_RUNS = 4
@@ -41,7 +41,7 @@ def drifting(series: list[Floats], block: Block) -> Iterator[Drift]:
     slope = median(slopes, 1, lean=-1)  # Theil and Sen's, which one bad day does not move
     total = slope * (runs - 1)
 
-    least = as_loss(max(_LEAST_SLOWDOWN, _LEAST_SHARE_OF_EFFECT * block.rule.effect))
+    least = as_log_slowdown(max(_LEAST_SLOWDOWN, _LEAST_SHARE_OF_EFFECT * block.rule.effect))
     is_large = total > np.maximum(least, _STANDARD_ERRORS * _standard_error(histories, slope, runs))
     is_gradual = np.count_nonzero(slopes > 0, axis=1) >= _AGREEING_PAIRS * runs * (runs - 1) / 2
     parts = list(block.parts)

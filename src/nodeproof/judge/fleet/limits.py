@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nodeproof.judge.fleet.areas import SYMMETRIC
+from nodeproof.judge.areas import SYMMETRIC
 from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.robust import (
     TAIL_BAND_END,
     TAIL_BAND_START,
-    as_loss,
+    as_log_slowdown,
     median,
     overall_median,
     small_sample_margin,
@@ -112,7 +112,7 @@ def usual_tail(table: FleetTable, rows: Indices, blocks: list[Block]) -> float:
         for contrast in _sibling_contrasts(block.speeds(table, sampled), block):
             sigma, count = spread(contrast)
             if count >= _MIN_TAIL_RESULTS:
-                in_band += _count_in_band(contrast, max(sigma, _MIN_NOISE), as_loss(block.rule.effect))
+                in_band += _count_in_band(contrast, max(sigma, _MIN_NOISE), as_log_slowdown(block.rule.effect))
                 total += count
     return _beyond_chance(in_band, total, len(sampled)) / total if total else _NORMAL_TAIL
 
@@ -146,7 +146,7 @@ def limits_of(
 
 
 def _fit(log_slowdowns: Floats, block: Block, effect: float, assumed_noise: float, tail: float) -> OutlierLimits:
-    least = as_loss(effect)
+    least = as_log_slowdown(effect)
     single = _single_limits(log_slowdowns, block, least, assumed_noise, tail)
     joint = np.full(len(single), np.inf)
     parts_with_several = [positions for positions in block.parts.values() if len(positions) > 1]
@@ -161,7 +161,7 @@ def _single_limits(log_slowdowns: Floats, block: Block, least: float, assumed_no
     noise, sigmas = _noise_and_sigmas(log_slowdowns, block.families, faults_from, tail)
     limits: Floats = np.maximum(least, sigmas * np.hypot(noise, assumed_noise))
     if block.rule.steady and len(block.columns) <= _MAX_CAPPED_COLUMNS:
-        cap = np.maximum(as_loss(_MAX_STEADY_SLOWDOWN), _MAX_STEADY_SIGMAS * noise)
+        cap = np.maximum(as_log_slowdown(_MAX_STEADY_SLOWDOWN), _MAX_STEADY_SIGMAS * noise)
         limits = np.minimum(limits, cap)
     return limits
 

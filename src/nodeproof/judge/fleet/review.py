@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from nodeproof.judge.fleet.areas import SYMMETRIC
+from nodeproof.judge.areas import SYMMETRIC
 from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.bounds import baseline_gaps, bounds_for
 from nodeproof.judge.fleet.causes import findings_for
@@ -14,7 +14,7 @@ from nodeproof.judge.fleet.datasheet import against_datasheet, expectations_of, 
 from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.joining import is_explained, missing_gpus, with_slowness
 from nodeproof.judge.fleet.limits import OutlierLimits, beside_siblings, learn, usual_tail
-from nodeproof.judge.fleet.robust import as_loss, median
+from nodeproof.judge.fleet.robust import as_log_slowdown, median
 from nodeproof.judge.fleet.symptoms import BASELINE, PEERS, SIBLINGS, Symptom, out_of_bounds, symptoms_of
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.results import Finding
@@ -72,18 +72,18 @@ class GroupReview:
                 centre[family] = median(speeds[:, family], 1, lean=1)[0]
         in_baseline = self._apply_baseline(block, centre, limits)
 
-        losses = centre - speeds
-        beside = out_of_bounds(beside_siblings(losses, block), sibling_limits, block)
-        beside &= (losses > _BEHIND_PEERS * as_loss(block.rule.effect)) & ~in_baseline
-        slow = out_of_bounds(losses, limits, block) | beside
+        slowdowns = centre - speeds
+        beside = out_of_bounds(beside_siblings(slowdowns, block), sibling_limits, block)
+        beside &= (slowdowns > _BEHIND_PEERS * as_log_slowdown(block.rule.effect)) & ~in_baseline
+        slow = out_of_bounds(slowdowns, limits, block) | beside
         if alone:
             # A saved run's own judgement has compared its siblings already.
             is_foreign = np.array([not table.nodes[row].statuses for row in rows])
-            far_behind = is_foreign[:, None] & (losses > _least_loss_alone(block))
+            far_behind = is_foreign[:, None] & (slowdowns > _least_slowdown_alone(block))
             slow &= in_baseline | ~is_reference[:, None] | far_behind
         found = [
-            *symptoms_of(table, rows, block, losses, slow & in_baseline, BASELINE),
-            *symptoms_of(table, rows, block, losses, slow & ~in_baseline, SIBLINGS if alone else PEERS),
+            *symptoms_of(table, rows, block, slowdowns, slow & in_baseline, BASELINE),
+            *symptoms_of(table, rows, block, slowdowns, slow & ~in_baseline, SIBLINGS if alone else PEERS),
         ]
 
         expectations = expectations_of(table, self.group, block)
@@ -160,8 +160,8 @@ class GroupReview:
             self.group.gpus = max(self.group.gpus, self._bounds.group.gpus)
 
 
-def _least_loss_alone(block: Block) -> float:
+def _least_slowdown_alone(block: Block) -> float:
     """A node's links differ by its layout, which only a second node would show."""
     if block.area in (*SYMMETRIC, "adapter"):
-        return as_loss(_ALONE_EFFECT)
-    return as_loss(_ALONE_HOST_LINK) if block.area == "host-link" else np.inf
+        return as_log_slowdown(_ALONE_EFFECT)
+    return as_log_slowdown(_ALONE_HOST_LINK) if block.area == "host-link" else np.inf

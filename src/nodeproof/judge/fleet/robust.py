@@ -93,7 +93,7 @@ def tail_sigmas(band_share: float, chance: float) -> float:
     return math.exp(np.interp(band_share, [tail.band_share for tail in tails], log_sigmas))
 
 
-def as_loss(slower: float) -> float:
+def as_log_slowdown(slower: float) -> float:
     """A share of speed that is lost, as a log slowdown."""
     return -math.log1p(-slower)
 

@@ -9,7 +9,7 @@ import numpy as np
 from nodeproof.judge.fleet.blocks import Block, blocks_of
 from nodeproof.judge.fleet.drift import drifting
 from nodeproof.judge.fleet.limits import FEW_NODES, beside_siblings, limits_of, usual_tail
-from nodeproof.judge.fleet.robust import as_loss, as_share, median, overall_median
+from nodeproof.judge.fleet.robust import as_log_slowdown, as_share, median, overall_median
 from nodeproof.judge.fleet.symptoms import HeldTo, Symptom, out_of_bounds, symptom_at, symptoms_of
 from nodeproof.records.comparison import Shift
 from nodeproof.records.table import FleetTable, Floats, Marks
@@ -49,12 +49,12 @@ def speed_changes(first: FleetTable, series: list[FleetTable]) -> SpeedChanges:
         marks = _beyond_noise(log_slowdowns, block, tail)
         noise_is_known = block.rule.steady or len(rows) >= FEW_NODES
         for symptom in symptoms_of(last, rows, block, log_slowdowns, marks, _BEFORE):
-            symptom.certain = noise_is_known or symptom.log_slowdown > as_loss(_CERTAIN_SLOWDOWN)
+            symptom.certain = noise_is_known or symptom.log_slowdown > as_log_slowdown(_CERTAIN_SLOWDOWN)
             changes.slower[symptom.row].append(symptom)
         for symptom in _drift_symptoms(last, block, speeds, log_slowdowns):
             changes.drifts[symptom.row].append(symptom)
         usual = overall_median(log_slowdowns)
-        if abs(usual) > max(_LEAST_SHIFT, _SHIFT_SHARE_OF_EFFECT * as_loss(block.rule.effect)):
+        if abs(usual) > max(_LEAST_SHIFT, _SHIFT_SHARE_OF_EFFECT * as_log_slowdown(block.rule.effect)):
             changes.shifts.append(Shift(check=block.check, area=block.area, faster=round(-as_share(usual), 4)))
     changes.shifts.sort(key=lambda shift: shift.faster)
     return changes
@@ -70,7 +70,7 @@ def _beyond_noise(log_slowdowns: Floats, block: Block, tail: float) -> Marks:
         prior *= _PRIOR_SCALE
     between_nodes, between_siblings = limits_of(log_slowdowns - shared, block, effect, prior, tail)
     behind_siblings = out_of_bounds(beside_siblings(log_slowdowns, block), between_siblings, block)
-    is_slower = log_slowdowns > as_loss(effect)  # siblings that gained make no part slow
+    is_slower = log_slowdowns > as_log_slowdown(effect)  # siblings that gained make no part slow
     return out_of_bounds(log_slowdowns, between_nodes, block) | (behind_siblings & is_slower)
 
 

@@ -64,7 +64,7 @@ def out_of_bounds(log_slowdowns: Floats, limits: OutlierLimits, block: Block) ->
     marks[suspects] = found.in_slow_parts
     if not _spikes_are_noise(found.spiky_nodes, nodes, past_single, block):
         marks[suspects] |= found.far_out
-    if block.rule.witnesses > 1 and found.spiky_nodes > max(_COINCIDING_NODES, _COINCIDING_SHARE * nodes):
+    if block.rule.least_outliers > 1 and found.spiky_nodes > max(_COINCIDING_NODES, _COINCIDING_SHARE * nodes):
         for positions in block.parts.values():
             if len(positions) == 2:
                 marks[:, positions] = False
@@ -101,8 +101,8 @@ def _outliers_by_part(present: Marks, past_single: Marks, past_joint: Marks, blo
 def _least_outliers(block: Block, results: int) -> int:
     """How many of a part's results must be beyond the single limit."""
     if block.rule.steady:
-        return block.rule.witnesses
-    return max(block.rule.witnesses, int(_UNSTEADY_OUTLIER_SHARE * results))
+        return block.rule.least_outliers
+    return max(block.rule.least_outliers, int(_UNSTEADY_OUTLIER_SHARE * results))
 
 
 def _spikes_are_noise(spiky_nodes: int, nodes: int, past_single: Marks, block: Block) -> bool:

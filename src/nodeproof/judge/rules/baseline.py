@@ -59,7 +59,7 @@ class RunBaseline:
             return symptoms
         for block in self._blocks:
             centre, limits = self._bounds.reference(self._table.columns, block)
-            losses = centre - block.speeds(self._table, self._group.rows)
-            slow = out_of_bounds(losses, limits, block)
-            symptoms += symptoms_of(self._table, self._group.rows, block, losses, slow, BASELINE)
+            slowdowns = centre - block.speeds(self._table, self._group.rows)
+            slow = out_of_bounds(slowdowns, limits, block)
+            symptoms += symptoms_of(self._table, self._group.rows, block, slowdowns, slow, BASELINE)
         return symptoms

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nodeproof.catalog.references import find_reference
+from nodeproof.judge.areas import rule_of
 from nodeproof.judge.conditions import was_shared
 from nodeproof.judge.datasheet import Expectation, comparable_model, slowdown
 from nodeproof.judge.expectations import Figure
-from nodeproof.judge.fleet.areas import rule_of
 from nodeproof.judge.rules.telemetry import explain_slowness
 from nodeproof.judge.siblings import gpu_of
 from nodeproof.records.inventory import Gpu

@@ -13,7 +13,7 @@ _AREAS: dict[str, list[Area]] = {
     "cpu.gemm": ["host"],
     "cpu.numerics": ["host"],
     "cpu.units": ["host"],
-    "data.pipeline": ["workload"],
+    "data.pipeline": ["workload", "host"],
     "gpu.burn": ["compute", "power"],
     "gpu.convolution": ["kernels"],
     "gpu.copy-routes": ["host-link", "launch"],
@@ -44,7 +44,12 @@ _AREAS: dict[str, list[Area]] = {
     "net.overlap": ["network"],
     "net.shards": ["network"],
 }
-_OTHER_AREAS: dict[tuple[str, str], Area] = {("gpu.burn", "power"): "power", ("gpu.copy-routes", "latency"): "launch"}
+_OTHER_AREAS: dict[tuple[str, str], Area] = {
+    ("gpu.burn", "power"): "power",
+    ("gpu.copy-routes", "latency"): "launch",
+    ("data.pipeline", "loader"): "host",
+    ("data.pipeline", "together"): "host",
+}
 _REFERENCES = {
     **{("gpu.gemm", name): f"gemm-{name}" for name in ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8")},
     **{("gpu.burn", name): f"sustained-{name}" for name in ("bf16", "fp16", "fp32")},

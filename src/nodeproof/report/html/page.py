@@ -9,7 +9,7 @@ import msgspec
 from nodeproof import __version__
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.html.page_data import page_data
-from nodeproof.report.summary import rehearsal_notice, tally
+from nodeproof.report.summary import origin_notice, tally
 
 _SCRIPTS = ("parts.js", "charts.js", "node.js", "fleet.js")
 
@@ -26,7 +26,7 @@ def render(assessment: Assessment) -> bytes:
     return template.render(
         diagnosis=assessment.diagnosis,
         tally=tally(assessment.diagnosis.nodes),
-        notice=rehearsal_notice(assessment.diagnosis),
+        notice=origin_notice(assessment.diagnosis),
         version=__version__,
         style=Markup((assets / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),

@@ -5,7 +5,7 @@ from rich.console import Console
 from nodeproof.records.comparison import Change, Comparison
 from nodeproof.records.diagnosis import Diagnosis, NodeDiagnosis
 from nodeproof.records.results import Finding
-from nodeproof.report.summary import labelled, needing_action, origin, rehearsal_notice, tally, worst_first
+from nodeproof.report.summary import labelled, needing_action, origin, origin_notice, tally, worst_first
 from nodeproof.report.terminal.console import open_console, print_findings, print_verdict
 from nodeproof.support.text import counted, first_few, printable
 
@@ -17,7 +17,7 @@ _NAMED_IN_A_CHANGE = 3
 def show_headline(judged: Diagnosis | Comparison) -> Console:
     console = open_console()
     print_verdict(console, judged.verdict, tally(judged.nodes))
-    if notice := rehearsal_notice(judged):
+    if notice := origin_notice(judged):
         console.print(notice, style="bold", soft_wrap=True)
     return console
 

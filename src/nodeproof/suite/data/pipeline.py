@@ -17,7 +17,9 @@ CHECK = Check(
     run=run,
     settings=PipelineSettings,
     metrics=(
-        *(Metric(name, "images/s", area="workload", role="speed") for name in ("loader", "cached", "together")),
+        Metric("loader", "images/s", area="host", role="speed"),
+        Metric("cached", "images/s", area="workload", role="speed"),
+        Metric("together", "images/s", area="host", role="speed"),  # where it is not `cached`, the loader holds it
         Metric("stall", "share", "lower", area="workload", role="share"),
         Metric("workers_needed", "workers", "lower", area="workload", role="reading"),
     ),

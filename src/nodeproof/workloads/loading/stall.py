@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from nodeproof.judge.observations import LEAST_STALL
+
 Limit = Literal["none", "storage", "decoding", "copying"]
-STARVED = 0.1  # the least stall that is worth a word
 _HEADROOM = 1.1  # a loader that only just keeps up stalls at every hiccup
 
 
@@ -26,7 +27,7 @@ class PipelineRates:
     @property
     def limit(self) -> Limit:
         """The stage that accounts for at least half of the time lost."""
-        if self.stall < STARVED:
+        if self.stall < LEAST_STALL:
             return "none"
         # The loader works beside the model, but the copy comes before each step.
         if 1 / self.copy >= (1 / self.together - 1 / self.cached) / 2 and self.loader > self.copy_and_model:

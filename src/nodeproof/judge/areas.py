@@ -13,7 +13,7 @@ class AreaRule:
     # Between nodes.
     effect: float  # the smallest slowdown that is a fault, however steady the fleet
     prior: float  # how much healthy nodes differ, until there are enough to measure it
-    witnesses: int = 1  # results of one part that must be out of bounds, unless most of them are a little slow
+    least_outliers: int = 1  # results of one part that must be out of bounds, unless most of them are a little slow
     steady: bool = True  # false where healthy nodes have slow spikes
     # Between the GPUs of one node.
     uniform: bool = False  # the chip alone sets the speed, so a GPU's place in the node makes no difference
@@ -39,7 +39,7 @@ RULES: dict[Area, AreaRule] = {
         action="Drain the node. Check the GPU's clocks and cooling, and the versions of cuBLAS and cuDNN.",
         effect=0.08,
         prior=0.03,
-        witnesses=4,
+        least_outliers=4,
         steady=False,
         sibling_slack=2.5,  # a small kernel is bound by its launch, and each GPU may pick another algorithm
     ),
@@ -86,7 +86,7 @@ RULES: dict[Area, AreaRule] = {
         action=_AGAIN + "check the CPU's frequency governor and the driver.",
         effect=0.20,
         prior=0.06,
-        witnesses=2,
+        least_outliers=2,
         steady=False,
         sibling_slack=4.0,  # the CPU sets the pace, and may be on the far socket or share its core
         outside_the_gpu=("The host's CPU sets that pace", _AGAIN + _CPU_SHARE),
@@ -112,7 +112,7 @@ RULES: dict[Area, AreaRule] = {
         action=_AGAIN + "check the CPU's frequency governor and process pinning.",
         effect=0.25,
         prior=0.10,
-        witnesses=7,
+        least_outliers=7,
         steady=False,
     ),
     "host": AreaRule(
