@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nodeproof.support.secrets import hide_in_text
+
 _TAIL_LINES = 2
 _TAIL_CHARACTERS = 400
 
@@ -54,8 +56,8 @@ def run_program(
 
 
 def error_tail(output: str) -> str:
-    """The lines of a program's output that best say why it failed: its first errors, or else its end."""
+    """The lines that best say why a program failed, without secrets: its first errors, or else its end."""
     lines = [line.strip().rstrip(".") for line in output.splitlines() if line.strip("-* \t")]
     errors = [line for line in lines if line.lower().startswith("error")]
     chosen = errors[:_TAIL_LINES] or lines[-_TAIL_LINES:]
-    return "; ".join(chosen)[:_TAIL_CHARACTERS]
+    return "; ".join(map(hide_in_text, chosen))[:_TAIL_CHARACTERS]

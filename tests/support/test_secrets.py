@@ -1,0 +1,78 @@
+import pytest
+
+from nodeproof.support.programs import error_tail
+from nodeproof.support.secrets import hide_in_text, hide_in_url
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:s3cr3t@host.example/simple", "https://***@host.example/simple"),
+        ("https://s3cr3t@host.example/repo@v1", "https://***@host.example/repo@v1"),
+        ("https://me:s3/cr3t@host.example/simple", "https://***@host.example/simple"),
+        ("https://me:s3@cr3t@host.example/simple", "https://***@host.example/simple"),
+        ("https://me:s3[cr3t@host.example", "https://***@host.example"),
+        ("https://me:s3?cr3t@host.example/simple", "https://***"),
+        ("https://me:s3#cr3t@host.example/simple", "https://***"),
+        ("https://host.example/a.whl?sig=s3cr3t&x=1", "https://host.example/a.whl?***"),
+        ("https://host.example/t/s3cr3t/channel", "https://host.example/t/***/channel"),
+        ("https://pypi.fury.io/s3cr3t/team/", "https://pypi.fury.io/***/team/"),
+        ("me:s3cr3t@proxy:3128", "***@proxy:3128"),
+    ],
+)
+def test_a_url_keeps_its_host_and_path(url: str, shown: str) -> None:
+    assert hide_in_url(url) == shown
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "RUN HF_TOKEN=s3cr3t pip install torch",
+        "export PGPASSWORD='a s3cr3t'",
+        'ENV API_KEY="a \\" s3cr3t" B=1',
+        "ENV WANDB_API_KEY s3cr3t",
+        "--build-arg=NPM_TOKEN=s3cr3t",
+        "hf auth login --token s3cr3t",
+        "aws configure set aws_secret_access_key s3cr3t",
+        'password = "s3cr3t"',
+        '{"accessToken":"s3cr3t"}',
+        "curl -H 'Authorization: Basic s3cr3t'",
+        "curl -H 'Authorization: Bearer s3cr3t'",
+        "curl -H 'PRIVATE-TOKEN: s3cr3t'",
+        "curl -u me:s3cr3t host",
+        "docker login -u me -p s3cr3t",
+        "machine host login me password s3cr3t",
+        "Looking in indexes: https://a.example/simple,https://me:s3cr3t@b.example/simple",
+        "cannot get 'https://host.example/a?x=s3cr3t'.",
+        "echo hf_s3cr3tAAAAAAAAAAAAAAAAAAAAAAAAAAAA",
+        "echo glpat-s3cr3tAAAAAAAAAAAAAA",
+    ],
+)
+def test_a_line_loses_its_secret(line: str) -> None:
+    hidden = hide_in_text(line)
+    assert "s3cr3t" not in hidden
+    assert hide_in_text(hidden) == hidden
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pip install torch==2.4.0 tokenizers==0.21 keyring>=25 --index-url https://download.pytorch.org/whl/cu121",
+        "apex @ git+https://github.com/NVIDIA/apex@24.04#egg=apex",
+        "root@gpu1: Permission denied (publickey,password).",
+        "Host key verification failed.",
+        "KeyError: 'bf16'",
+        "max_tokens=5 tokenizer=bert hf_transfer",
+    ],
+)
+def test_a_line_without_a_secret_stays_whole(line: str) -> None:
+    assert hide_in_text(line) == line
+
+
+@pytest.mark.parametrize("unit", ["a", "a=", "://", "-", "key ", "'", "hf_", "login ", "a.", "-u ", "eyJ"])
+def test_a_long_line_is_read_to_its_end(unit: str) -> None:
+    assert hide_in_text(unit * 20_000 + " https://me:s3cr3t@host").endswith("***@host")
+
+
+def test_a_programs_output_is_hidden_before_it_is_cut() -> None:
+    assert "s3cr3t" not in error_tail(f"ERROR: no https://me:{'s3cr3t' * 100}@host.example/simple")
