@@ -1,5 +1,6 @@
-"""Read text as people save it, within limits, and write files whole or not at all."""
+"""Read text as people save it, within limits, and find room on a disk. Files are written by `support.writing`."""
 
+import codecs
 import gzip
 import io
 import json
@@ -19,10 +20,38 @@ from nodeproof.errors import InputError
 MIB = 1 << 20
 GIB = 1 << 30
 
+_UNDECODABLE = "\udcff"  # no valid text holds a lone surrogate
+codecs.register_error("nodeproof.mark", lambda error: (_UNDECODABLE, cast(UnicodeDecodeError, error).end))
+
+
+class _StrictText(io.TextIOWrapper):
+    """Python's own error knows only the place in a block that it has read ahead, and not the line."""
+
+    def __init__(self, raw: io.BufferedReader, encoding: str, path: Path) -> None:
+        super().__init__(raw, encoding=encoding, errors="nodeproof.mark")
+        self._path = path
+        self._line = 1
+
+    def read(self, size: int | None = -1, /) -> str:
+        return self._checked(super().read(size))
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        return self._checked(super().readline(size))
+
+    def _checked(self, text: str) -> str:
+        if (place := text.find(_UNDECODABLE)) >= 0:
+            cause = "is not text" if looks_binary(text) else "has bytes that are not UTF-8. Save it as UTF-8"
+            raise InputError(cause, self._path, self._line + text.count("\n", 0, place))
+        self._line += text.count("\n")
+        return text
+
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Open UTF-8, UTF-16 or UTF-32 text with any line ends, gzipped or not. The path "-" is standard input."""
+def open_text(path: Path, *, strict: bool = False) -> Iterator[IO[str]]:
+    """Open UTF-8, UTF-16 or UTF-32 text with any line ends, gzipped or not. The path "-" is standard input.
+
+    Data is read with `strict`: bytes that cannot be decoded are an error that names the line. Logs get U+FFFD.
+    """
     try:
         with ExitStack() as stack:
             raw = (
@@ -30,7 +59,8 @@ def open_text(path: Path) -> Iterator[IO[str]]:
             )
             if raw.peek(2)[:2] == b"\x1f\x8b":
                 raw = cast(io.BufferedReader, stack.enter_context(gzip.GzipFile(fileobj=raw)))
-            yield io.TextIOWrapper(raw, encoding=json.detect_encoding(raw.peek(4)[:4]), errors="replace")
+            encoding = json.detect_encoding(raw.peek(4)[:4])
+            yield _StrictText(raw, encoding, path) if strict else io.TextIOWrapper(raw, encoding, errors="replace")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"the gzip data is damaged or cut short ({error})", path) from error
     except OSError as error:
@@ -42,18 +72,18 @@ def looks_binary(text: str) -> bool:
     return "\0" in text
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path, limit: int, *, strict: bool = False) -> str:
     """The whole of a text file of at most `limit` characters."""
-    with open_text(path) as file:
+    with open_text(path, strict=strict) as file:
         text = file.read(limit + 1)
     if len(text) > limit:
         raise InputError(f"is larger than the limit of {limit / MIB:g} MiB", path)
     return text
 
 
-def read_lines(path: Path, *, line_limit: int, size_limit: int) -> Iterator[str]:
+def read_lines(path: Path, *, line_limit: int, size_limit: int, strict: bool = False) -> Iterator[str]:
     """The lines of a text file, one at a time, without their line ends."""
-    with open_text(path) as file:
+    with open_text(path, strict=strict) as file:
         size = 0
         for number, line in enumerate(iter(lambda: file.readline(line_limit + 1), ""), start=1):
             size += len(line)
@@ -86,6 +116,7 @@ def temporary_folder() -> Iterator[Path | None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Replaces anything: use `support.writing`."""
     with replacing(path) as file:
         file.write(content)
 

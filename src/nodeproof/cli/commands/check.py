@@ -4,13 +4,13 @@ from pathlib import Path
 from nodeproof.cli import check_options as flags
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
-from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
 from nodeproof.records.baseline import load_baseline
 from nodeproof.report.terminal.console import open_console
 from nodeproof.report.terminal.progress import Progress
 from nodeproof.report.terminal.run import print_run
 from nodeproof.runner.supervisor import Observer, run_node, run_path
+from nodeproof.support.state_folder import default_folder
 
 
 def command(

@@ -11,7 +11,6 @@ from nodeproof.cli.fleet_input import AllFlag
 from nodeproof.cli.launcher_options import given_flags, with_launcher_options
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
-from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import InputError
 from nodeproof.fleet.agent.connections import ConnectionOptions
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
@@ -25,6 +24,7 @@ from nodeproof.report.terminal.fleet import show_diagnosis
 from nodeproof.report.terminal.fleet_progress import FleetProgress, link_lines
 from nodeproof.runner.options import parse_duration
 from nodeproof.support.files import write_atomically
+from nodeproof.support.state_folder import default_folder
 from nodeproof.support.text import printable
 
 _SCANS: tuple[Scan, ...] = get_args(Scan)
