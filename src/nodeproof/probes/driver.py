@@ -35,5 +35,8 @@ class Backend(Protocol):
 
     def read_telemetry(self, index: int) -> TelemetryReading: ...
 
+    def read_new_xids(self, index: int) -> list[int] | None:
+        """The driver's error events since the last call in this process. The first call begins to listen."""
+
     def read_power(self, index: int) -> float | None:
         """Watts at this moment, for a fraction of the cost of a whole reading."""

@@ -115,9 +115,10 @@ class TelemetryReading:
     pcie_generation: int | None = None
     pcie_width: int | None = None
     processes: int | None = None
+    xids: list[int] | None = None  # since the reading before
 
 
-_COLUMNS = tuple(column.name for column in fields(TelemetryReading))
+_COLUMNS = tuple(column.name for column in fields(TelemetryReading) if column.name != "xids")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -135,8 +136,11 @@ class Telemetry:
     pcie_generation: list[int | None] = field(default_factory=list)
     pcie_width: list[int | None] = field(default_factory=list)
     processes: list[int | None] = field(default_factory=list)
+    xids: list[int] | None = None  # no column: each code that the driver announced, if it was listened to
 
     def add(self, time: float, reading: TelemetryReading) -> None:
+        if reading.xids is not None:
+            self.xids = sorted({*(self.xids or ()), *reading.xids})
         self.time.append(time)
         for column in _COLUMNS:
             getattr(self, column).append(getattr(reading, column))

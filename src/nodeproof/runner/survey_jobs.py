@@ -1,8 +1,9 @@
 """The jobs that read the hardware's state in child processes, since a driver can hang."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodeproof.probes import backend, infiniband, kmsg
+from nodeproof.probes.driver import Backend
 from nodeproof.probes.recording import Recording
 from nodeproof.records.health import GpuHealth, InfinibandPort, TelemetryReading
 from nodeproof.records.inventory import DriverState, Gpu
@@ -50,7 +51,7 @@ def survey_gpu(index: int, emit: Emit[SurveyMessage]) -> None:
     driver = backend.open_backend()
     emit(GpuDescribed(driver.describe_gpu(index)))
     emit(HealthRead(backend.read_settled_health(driver, index)))
-    driver.read_telemetry(index)  # so that a recording holds these queries too
+    _read_telemetry(driver, index)  # so that a recording holds these queries too
     emit(AnswersRecorded(driver.recording))
 
 
@@ -75,10 +76,17 @@ def sample_telemetry(request: TelemetryRequest, emit: Emit[TelemetrySampled]) ->
     driver = backend.open_backend()
     due = 0.0
     events_seen = 0
-    for moment, reading in backend.poll(lambda: driver.read_telemetry(request.gpu), _SAMPLE_SECONDS):
+    xids_seen: set[int] = set()
+    for moment, reading in backend.poll(lambda: _read_telemetry(driver, request.gpu), _SAMPLE_SECONDS):
         now = moment - request.origin
         events = reading.clock_events or 0
-        if now >= due or events & ~events_seen:  # a reason's first appearance is always kept
+        is_news = events & ~events_seen or not xids_seen.issuperset(reading.xids or ())
+        if now >= due or is_news:  # the first appearance of a reason or of an Xid is always kept
             emit(TelemetrySampled(round(now, 3), reading))
             due = now + max(0.0, (now - _DENSE_SECONDS) / _THINNING)
             events_seen |= events
+            xids_seen.update(reading.xids or ())
+
+
+def _read_telemetry(driver: Backend, index: int) -> TelemetryReading:
+    return replace(driver.read_telemetry(index), xids=driver.read_new_xids(index))

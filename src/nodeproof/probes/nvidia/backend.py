@@ -1,7 +1,7 @@
 """NVIDIA's side of the vendor seam."""
 
 from nodeproof.probes.nvidia import description, health, telemetry
-from nodeproof.probes.nvidia.nvml import Nvml
+from nodeproof.probes.nvidia.nvml import NEW_XIDS, Nvml
 from nodeproof.probes.recording import Recording
 from nodeproof.records.health import GpuHealth, TelemetryReading
 from nodeproof.records.inventory import DriverState, Gpu
@@ -33,6 +33,10 @@ class NvidiaBackend:
 
     def read_telemetry(self, index: int) -> TelemetryReading:
         return telemetry.read_telemetry(self._nvml, index)
+
+    def read_new_xids(self, index: int) -> list[int] | None:
+        codes: list[int] | None = self._nvml.of_gpu(index, NEW_XIDS)
+        return codes
 
     def read_power(self, index: int) -> float | None:
         return telemetry.read_power(self._nvml, index)

@@ -1,5 +1,6 @@
 """The one seam to NVML: live, or replayed from a recording. NVML can hang, so only child processes use it."""
 
+import contextlib
 import ctypes
 import re
 import threading
@@ -18,6 +19,10 @@ NOT_SUPPORTED = 3
 _ABSENT = {2, NOT_SUPPORTED, 6, 13, 21, 22, 25, 26}
 _NO_DRIVER = {9, 12}  # the driver is not loaded, there is no library
 _LOST = {15, 16}  # fallen off the bus, reset required
+
+NEW_XIDS = "GetNewXids"  # our own name for NVML's event calls, so that a recording can answer them as one query
+_MAX_XIDS_AT_ONCE = 64
+_event_sets: dict[int | None, Any] = {}  # of this process, by device
 
 # Queries that fill in a structure which the caller provides.
 _STRUCTURES = {
@@ -155,6 +160,8 @@ def _live(name: str, target: Target, arguments: tuple[int, ...]) -> Any:
 
 
 def _ask_device(pynvml: Any, name: str, handle: object, arguments: tuple[int, ...]) -> Any:
+    if name == NEW_XIDS:
+        return _new_xids(pynvml, handle)
     function = getattr(pynvml, f"nvmlDevice{name}")
     if name == "GetFieldValues":
         (answer,) = function(handle, [arguments])
@@ -170,6 +177,24 @@ def _ask_device(pynvml: Any, name: str, handle: object, arguments: tuple[int, ..
     if name == "GetComputeRunningProcesses":
         return [process.pid for process in function(handle)]
     return _plain(function(handle, *arguments))
+
+
+def _new_xids(pynvml: Any, handle: Any) -> list[int]:
+    """The Xids since the last call. The first call only begins to listen, for which no privilege is needed."""
+    device = ctypes.cast(handle, ctypes.c_void_p).value
+    if device not in _event_sets:
+        events = pynvml.nvmlEventSetCreate()
+        try:
+            pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, events)
+        except pynvml.NVMLError:
+            pynvml.nvmlEventSetFree(events)
+            raise
+        _event_sets[device] = events
+    codes: list[int] = []
+    with contextlib.suppress(pynvml.NVMLError_Timeout):
+        while len(codes) < _MAX_XIDS_AT_ONCE:
+            codes.append(pynvml.nvmlEventSetWait_v2(_event_sets[device], 0).eventData)
+    return codes
 
 
 def _plain(answer: Any) -> Any:
