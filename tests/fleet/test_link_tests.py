@@ -98,7 +98,7 @@ def test_the_rdma_jobs_with_a_stand_in_for_perftest(tmp_path, monkeypatch):
         esac""")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    test = perftest.RdmaTest(address="127.0.0.1", adapter_port="mlx5_0/1")
+    test = perftest.RdmaTest(address="127.0.0.1", adapter_port="mlx5_0/1", token="a")
     assert [type(message) for message in run(perftest.serve, test)] == [Listening]
     assert (tmp_path / "arguments").read_text().endswith("--source_ip 127.0.0.1\n")
 
@@ -115,6 +115,13 @@ def test_the_rdma_jobs_with_a_stand_in_for_perftest(tmp_path, monkeypatch):
     (failed,) = link.with_status("failed")
     assert failed.metric.port == "mlx5_9/1"
     assert "Unable to find" in failed.reason
+
+
+def test_a_perftest_that_would_listen_everywhere_is_not_started(monkeypatch):
+    commands = []
+    monkeypatch.setattr(perftest, "_run", lambda command: commands.append(command) or ProgramResult("Usage:"))
+    (said,) = run(perftest.serve, perftest.RdmaTest(address="127.0.0.1", adapter_port="mlx5_0/1", token="a"))
+    assert (said.status, commands) == ("untested", [[perftest.PROGRAM, "--help"]])
 
 
 def test_the_client_waits_for_a_server_that_is_not_listening_yet():

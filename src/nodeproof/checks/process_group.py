@@ -23,6 +23,7 @@ from nodeproof.errors import CannotTest
 from nodeproof.records.messages import Emit
 
 _TIMEOUT = timedelta(minutes=10)  # the check's own deadline comes first
+_LIBUV_TAKES_A_SOCKET = "2.8"  # torch compares its version as a version, not as text
 _MIN_SAMPLES = 3
 _MAX_SAMPLES = 200
 _CPU_SIDE = 64
@@ -171,6 +172,7 @@ def open_store(rank: Rank, device: Device) -> Store:
         timeout=_TIMEOUT,
         wait_for_workers=False,
         master_listen_fd=rendezvous.listener if first else None,
+        use_libuv=torch.__version__ >= _LIBUV_TAKES_A_SOCKET,
     )
     return PrefixStore(rendezvous.token, store)
 

@@ -31,6 +31,7 @@ from nodeproof.records.messages import CheckMessage, Emit, Message
 
 _EXIT_SECONDS = 5.0  # for killed ranks to let go of their GPUs
 _CPU_RANKS = 2
+_SPREAD_SECONDS = 1.0  # for every rank that holds a wrong result to say so
 OnMessage = Callable[[int, Any], None]  # takes a local rank and its message
 RankCount = Annotated[int, Meta(ge=0, le=64, description="On each node; 0: one for each GPU, or 2 with no GPU")]
 
@@ -44,7 +45,7 @@ class Rendezvous:
     address: str = ""  # of the first node
     port: int = 0  # 0 lets the first node choose
     listener: int | None = None  # on the first node: a descriptor that is bound to that address and port
-    token: str = ""
+    token: str = ""  # only nodes that hold it are let in
     interface: str = "lo"  # for Gloo
 
 
@@ -176,10 +177,15 @@ def run_ranks(context: Context, count: int, rendezvous: Rendezvous, work: Callab
 
     with fork_ranks(run_rank, names, rendezvous, relay) as ranks:
         try:
-            while not ranks.finished:
+            while not ranks.finished and not wrong:
                 ranks.poll()
+            give_up = time.monotonic() + _SPREAD_SECONDS
+            while not ranks.finished and time.monotonic() < give_up:
+                ranks.poll(_SPREAD_SECONDS / 10)
         finally:
-            _report_wrong(context, wrong)
+            _report_wrong(context, wrong)  # now, since a hang or a signal may follow
+        while not ranks.finished:
+            ranks.poll()
 
 
 def _report_wrong(context: Context, wrong: dict[int, str]) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from nodeproof.probes import infiniband, pci
-from nodeproof.probes.sysfs import SYS, entries, read, read_int
+from nodeproof.probes import cgroups, infiniband, pci
+from nodeproof.probes.sysfs import SYS, entries, read
 from nodeproof.records.inventory import Inventory, NumaNode
 
 _VARIABLES = (
@@ -63,27 +63,18 @@ def parse_cpu_list(text: str) -> set[int]:
     return {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
 
 
-def usable_cpus(sys: Path = SYS) -> int:
-    """How many threads can really run at once: a container's quota may be far below the cores that it sees."""
+def usable_cpus() -> int:
+    """How many threads can really run at once: a job's quota may be far below the cores that it sees."""
     cores = len(os.sched_getaffinity(0))
-    quota = _cpu_quota(sys / "fs/cgroup")
+    quota = cgroups.cpu_quota()
     return cores if quota is None else min(cores, math.ceil(quota))
 
 
-def _cpu_quota(cgroup: Path) -> float | None:
-    """In CPUs, by version 2 of cgroups or else version 1. They spell "no quota" as "max" and -1."""
-    quota, _, period = (read(cgroup / "cpu.max") or "").partition(" ")
-    if not quota:
-        quota = read(cgroup / "cpu/cpu.cfs_quota_us") or ""
-        period = read(cgroup / "cpu/cpu.cfs_period_us") or ""
-    return int(quota) / int(period) if quota.isdigit() and period.isdigit() else None
-
-
-def available_memory(sys: Path = SYS) -> int:
-    """Bytes that can be taken without swapping or passing a container's limit."""
+def available_memory() -> int:
+    """Bytes that can be taken without swapping or passing a job's limit."""
     available: int = psutil.virtual_memory().available
-    limit = read_int(sys / "fs/cgroup/memory.max") or read_int(sys / "fs/cgroup/memory/memory.limit_in_bytes")
-    return min(available, limit) if limit else available
+    left = cgroups.memory_left()
+    return available if left is None else min(available, left)
 
 
 def file_system_of(folder: Path) -> str | None:

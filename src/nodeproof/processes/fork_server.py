@@ -139,8 +139,9 @@ def _become_child(request: ForkRequest, descriptors: list[int], inherited: list[
     except BaseException:
         traceback.print_exc()
     finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(BaseException):  # a job may have closed it; no child may return into the server
+                stream.flush()
         os._exit(code)  # the interpreter's own shutdown is slow with torch loaded, and can hang after a CUDA fault
 
 

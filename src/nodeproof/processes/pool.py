@@ -1,6 +1,7 @@
 """Run jobs in supervised child processes, each with its own process group, deadline and pipe."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import secrets
@@ -30,11 +31,15 @@ from nodeproof.processes.fork_server import (
     remove_scratch,
 )
 from nodeproof.processes.jobs import Job, function_name, reply_type
+from nodeproof.processes.memory_file import open_memory_file
 from nodeproof.records.messages import Emit, Ending, JobEnded, Reply, decode, encode
 
 _IMPORT_DEADLINE = 180.0  # torch on a cold network file system
 _KILL_GRACE = 3.0  # a process that is stuck in the driver may never die
 _LOG_TAIL = 4000
+_LOG_LIMIT = 16 << 20  # the log is held in memory
+_MESSAGE_LIMIT = 256 << 20
+_PIPE_BYTES = 1 << 20  # the most that a pipe holds
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,7 +52,7 @@ class Child:
     _pipe: int = -1
     _output: int = -1
     _scratch: str | None = None
-    _unread: bytes = b""  # the start of a line
+    _unread: bytearray = field(default_factory=bytearray)  # the start of a line
     _returned: bool = False
     _bad_message: str = ""  # what was wrong with it
     _killed_as: Ending | None = None
@@ -109,12 +114,13 @@ class Pool:
         number = next(self._numbers)
         server.children[number] = child
         child._pipe, writer = os.pipe()
-        child._output = os.memfd_create("output")
+        child._output = open_memory_file()
+        fcntl.fcntl(child._output, fcntl.F_SETFL, os.O_APPEND)  # so that it can be trimmed under the writer
         child._scratch = _scratch_name() if job.own_scratch else None
         os.set_blocking(child._pipe, False)
         self._selector.register(child._pipe, selectors.EVENT_READ, child)
         request = ForkRequest(number, function_name(job.function), job.environment, child._scratch)
-        with os.fdopen(os.memfd_create("argument"), "wb") as argument, contextlib.suppress(ConnectionError):
+        with os.fdopen(open_memory_file(), "wb") as argument, contextlib.suppress(ConnectionError):
             argument.write(msgspec.json.encode(job.argument))
             argument.flush()
             socket.send_fds(server.channel, [encode(request)], [argument.fileno(), writer, child._output])
@@ -158,6 +164,7 @@ class Pool:
     def _enforce_deadlines(self, server: _ServerHandle) -> None:
         now = time.monotonic()
         for number, child in list(server.children.items()):
+            _trim_log(child._output)
             age = now - child.started
             if child._killed_as and now - child._killed_at > _KILL_GRACE:
                 self._end(server.children.pop(number), None)
@@ -169,23 +176,33 @@ class Pool:
                 self._kill(child, "timed-out")
 
     def _read_messages(self, child: Child) -> None:
-        while child.ended is None and child._pipe in self._selector.get_map():
-            try:
-                data = os.read(child._pipe, 1 << 16)
-            except BlockingIOError:
-                return
-            if not data:
-                self._selector.unregister(child._pipe)
-            *lines, child._unread = (child._unread + data).split(b"\n")
+        """What the pipe holds now and no more, so that a child which never stops talking still meets its deadline."""
+        if child.ended is not None or child._pipe not in self._selector.get_map():
+            return
+        try:
+            data = os.read(child._pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._selector.unregister(child._pipe)
+        child._unread += data
+        if b"\n" in data:
+            *lines, child._unread = child._unread.split(b"\n")
             for line in lines:
-                self._deliver(child, line)
+                self._deliver(child, bytes(line))
+        elif len(child._unread) > _MESSAGE_LIMIT:
+            child._unread.clear()
+            self._reject(child, "it is too long")
+
+    def _reject(self, child: Child, reason: str) -> None:
+        child._bad_message = child._bad_message or reason
+        self._kill(child, "crashed")
 
     def _deliver(self, child: Child, line: bytes) -> None:
         try:
             message = decode(line, reply_type(child.job.function) | Returned)
-        except msgspec.DecodeError as error:
-            child._bad_message = str(error)
-            self._kill(child, "crashed")
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            self._reject(child, str(error))
             return
         if isinstance(message, Returned):
             child._returned = True
@@ -217,8 +234,7 @@ class Pool:
         self._read_messages(child)
         if child._pipe in self._selector.get_map():
             self._selector.unregister(child._pipe)
-        log_start = max(0, os.fstat(child._output).st_size - _LOG_TAIL)
-        log = os.pread(child._output, _LOG_TAIL, log_start).decode(errors="replace").strip()
+        log = _log_tail(child._output).decode(errors="replace").strip()
         os.close(child._pipe)
         os.close(child._output)
         remove_scratch(child._scratch)  # in case the server did not live to do it
@@ -241,6 +257,17 @@ class Pool:
         for child in server.children.values():
             self._end(child, server.process.returncode)
         server.children.clear()
+
+
+def _log_tail(log: int) -> bytes:
+    return os.pread(log, _LOG_TAIL, max(0, os.fstat(log).st_size - _LOG_TAIL))
+
+
+def _trim_log(log: int) -> None:
+    if os.fstat(log).st_size > _LOG_LIMIT:
+        tail = _log_tail(log)
+        os.ftruncate(log, 0)
+        os.write(log, tail)
 
 
 def _server_environment(needs_torch: bool) -> dict[str, str]:

@@ -18,10 +18,13 @@ from nodeproof.checks.injection import PROCESS_FAULTS, Injection, break_process,
 from nodeproof.checks.ranks import Rendezvous
 from nodeproof.errors import CannotTest, NotApplicable
 from nodeproof.processes.sockets import listen_on
+from nodeproof.processes.tunnel import LOOPBACK, entrance, gate
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.messages import Aborted, CheckMessage, Emit, Listening
 from nodeproof.suite.registry import all_checks
+
+_MEETING_SECONDS = 600.0  # the check's own deadline comes first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +74,7 @@ def run_check(assignment: Assignment, emit: Emit[CheckMessage]) -> None:
         if given.rendezvous is None:
             check.run(context, settings)
         else:
-            with _hosted(given.rendezvous, emit) as rendezvous:
+            with _tunnelled(given.rendezvous, emit) as rendezvous:
                 check.run(context, settings, rendezvous)
 
 
@@ -93,15 +96,18 @@ def errors_reported(emit: Emit[Aborted], *, needs_torch: bool = True) -> Iterato
 
 
 @contextmanager
-def _hosted(rendezvous: Rendezvous, emit: Emit[Listening]) -> Iterator[Rendezvous]:
-    """The first node listens before the others are told where."""
+def _tunnelled(rendezvous: Rendezvous, emit: Emit[Listening]) -> Iterator[Rendezvous]:
+    """The rendezvous as this node's ranks reach it, on loopback. The first node listens before it tells the others."""
+    address, port, token = rendezvous.address, rendezvous.port, rendezvous.token
     if rendezvous.node:
-        yield rendezvous
+        with entrance(address, port, token, _MEETING_SECONDS) as local_port:
+            yield replace(rendezvous, address=LOOPBACK, port=local_port)
         return
-    with listen_on(rendezvous.address, rendezvous.port) as listener:
-        port = listener.getsockname()[1]
-        emit(Listening(port))
-        yield replace(rendezvous, port=port, listener=listener.fileno())
+    with listen_on(LOOPBACK) as store:
+        local_port = store.getsockname()[1]
+        with gate(address, port, token, local_port, _MEETING_SECONDS) as public_port:
+            emit(Listening(public_port))
+            yield replace(rendezvous, address=LOOPBACK, port=local_port, listener=store.fileno())
 
 
 def _torch_is_broken() -> bool:

@@ -83,7 +83,7 @@ async def _measure_rdma(ends: _Ends) -> list[LinkResult]:
         return [LinkResult(LinkMetric("rdma-write"), "untested", reason="perftest is not installed")]
     results = []
     for port in ports:
-        test = perftest.RdmaTest(address=ends[0].endpoint.address, adapter_port=port)
+        test = perftest.RdmaTest(address=ends[0].endpoint.address, adapter_port=port, token=secrets.token_hex(16))
         results += await _run_both_ends(ends, test.metric, test, perftest.serve, perftest.measure)
     return results
 

@@ -12,7 +12,7 @@ class LinkMeasured(Message):
 
 
 class LinkFailed(Message):
-    status: Literal["failed", "corrupted"]
+    status: Literal["failed", "corrupted", "untested"]
     reason: str
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nodeproof.fleet.links.messages import LinkFailed, LinkMeasured, LinkMessage
 from nodeproof.ingest.perftest import parse_perftest
 from nodeproof.processes.sockets import free_port
+from nodeproof.processes.tunnel import LOOPBACK, entrance, gate
 from nodeproof.records.links import LinkMetric
 from nodeproof.records.messages import Emit, Listening
 from nodeproof.support.programs import ProgramResult, run_program
@@ -39,6 +40,7 @@ def run_client(
 class RdmaTest:
     address: str  # of the listening node, for perftest's handshake over TCP
     adapter_port: str  # such as mlx5_0/1
+    token: str
     port: int = 0
     size: int = 1 << 20
     iterations: int = 5000
@@ -49,17 +51,25 @@ class RdmaTest:
 
 
 def serve(test: RdmaTest, emit: Emit[LinkMessage]) -> None:
-    port = free_port(test.address)
+    """perftest opens its buffer to whoever connects first, so its handshake goes through a tunnel."""
     usage = _run([PROGRAM, "--help"]).stdout
-    bound = next(([flag, test.address] for flag in ("--bind_source_ip", "--source_ip") if flag in usage), [])
-    emit(Listening(port))
-    result = _run([*_command(test, port), *bound])
+    bind_flag = next((flag for flag in ("--bind_source_ip", "--source_ip") if flag in usage), None)
+    if bind_flag is None:
+        emit(
+            LinkFailed("untested", f"this {PROGRAM} would let anyone connect. Install a perftest with --bind_source_ip")
+        )
+        return
+    local_port = free_port(LOOPBACK)
+    with gate(test.address, test.port, test.token, local_port, CONNECT_SECONDS) as port:
+        emit(Listening(port))
+        result = _run([*_command(test, local_port), bind_flag, LOOPBACK])
     if result.failure:
         emit(LinkFailed("failed", result.failure))
 
 
 def measure(test: RdmaTest, emit: Emit[LinkMessage]) -> None:
-    result = run_client(_run, _command(test, test.port), test.address, CONNECT_SECONDS)
+    with entrance(test.address, test.port, test.token, CONNECT_SECONDS) as local_port:
+        result = _run([*_command(test, local_port), LOOPBACK])
     rates = [row.gigabytes_per_second for row in parse_perftest(result.stdout) if row.gigabytes_per_second]
     if rates and not result.failure:
         emit(LinkMeasured(test.metric, rates[-1]))
