@@ -144,7 +144,7 @@ def test_a_nodes_latest_result_of_each_check_counts(tmp_path):
 def test_one_clean_run_does_not_clear_a_card_that_computed_wrongly(tmp_path):
     wrong = Finding(code="wrong-answer", severity="fail", gpu=1, check="gpu.burn", message="GPU 1 erred.")
     save_runs(tmp_path, [make_run("a", findings=[wrong]), make_run("a", day=2)])
-    assert troubles(diagnose(load_fleet([tmp_path])).diagnosis) == {"a": ("warn", [("wrong-answer", 1)])}
+    assert troubles(diagnose(load_fleet([tmp_path])).diagnosis) == {"a": ("fail", [("wrong-answer", 1)])}
 
 
 def test_a_saved_run_with_a_gap_is_incomplete(tmp_path):

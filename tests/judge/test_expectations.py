@@ -107,7 +107,7 @@ def test_the_catalogue_holds_only_for_enough_work(check, setting, least):
     h100.result(run, check).settings[setting] = least
     assert h100.verdict(run)[0] != "pass"
     h100.result(run, check).settings[setting] = least * 0.99
-    assert h100.verdict(run)[0] == "pass"
+    assert h100.verdict(run)[1] <= {("no-reference", 0)}
 
 
 @pytest.mark.parametrize(("name", "one_way"), [(None, 450), (A100, 300)])

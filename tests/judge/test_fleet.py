@@ -91,7 +91,7 @@ def test_a_fifth_of_the_nodes_with_one_fault_is_no_generation(judged):
 
 def test_a_large_slower_kind_is_never_a_silent_pass(judged):
     found = troubles(judged(healthy(10) + healthy(15, "slow", scale=0.6)))
-    assert found == {f"slow{number}": ("warn", [("slower-kind", None)]) for number in range(15)}
+    assert found == {f"slow{number}": ("incomplete", [("slower-kind", None)]) for number in range(15)}
 
 
 def test_faster_nodes_fault_nobody_and_are_held_to_each_other(judged):
@@ -117,7 +117,9 @@ def test_named_hardware_and_other_settings_are_not_compared():
 
 def test_a_fleet_that_is_slow_throughout_is_noticed_where_the_model_is_known(tmp_path):
     table = load_fleet([write_summary(tmp_path / "a.jsonl", healthy(6, scale=0.75))])
-    assert diagnose(table).diagnosis.verdict == "pass"
+    assert [(finding.code, finding.untested) for finding in diagnose(table).diagnosis.findings] == [
+        ("no-yardstick", True)
+    ]
     name_gpus(table, "NVIDIA A100-SXM4-40GB")
     diagnosis = diagnose(table).diagnosis
     assert list(troubles(diagnosis).values()) == [("fail", [("slow-compute", None)])] * 6

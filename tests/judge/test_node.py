@@ -18,7 +18,7 @@ from nodeproof.records.results import Finding
         (0x24, ("fail", {("thermal-slowdown", 0)})),
         (0x84, ("fail", {("power-brake", 0)})),
         (0x08, ("fail", {("hardware-slowdown", 0)})),
-        (None, ("warn", {("not-seen", 0)})),
+        (None, ("incomplete", {("not-seen", 0)})),
     ],
 )
 def test_throttling_under_load_fails_even_at_full_speed(events, expected):
@@ -56,7 +56,7 @@ def test_a_moment_of_throttling_is_not_sustained():
         ({"fabric_registration": "in-progress"}, False, "fail", "fabric"),
         ({"fabric_registration": "completed", "fabric_condition": "unhealthy"}, False, "fail", "fabric"),
         ({"fabric_registration": "completed", "fabric_condition": "limited"}, False, "warn", "fabric"),
-        ({"unreadable": {"remapped rows": "Insufficient Permissions"}}, False, "warn", "not-seen"),
+        ({"unreadable": {"remapped rows": "Insufficient Permissions"}}, False, "incomplete", "not-seen"),
     ],
 )
 def test_health(fields, only_after, verdict, code):
@@ -83,9 +83,9 @@ def test_ecc_off_and_a_partly_wired_board_warn():
     assert h100.verdict(run) == ("warn", {("ecc-off", 1), ("nvlink-partial", 0), ("nvlink-partial", 1)})
 
 
-def test_what_was_not_seen_is_incomplete_only_when_strict():
+def test_an_optional_check_that_was_not_run_is_incomplete_only_when_strict():
     run = h100.healthy()
-    h100.result(run, "host.kernel-log", None).observed.append(Finding(code="not-seen", severity="warn", message="m"))
+    h100.result(run, "host.disk", None).observed.append(Finding(code="not-seen", severity="warn", message="m"))
     assert h100.verdict(run)[0] == "warn"
     assert h100.verdict(replace(run, strict=True))[0] == "incomplete"
 

@@ -108,3 +108,35 @@ def test_a_run_of_the_first_release_is_compared_too_by_every_command(tmp_path, c
     assert h100.verdict(load_run(str(path))) == ("fail", {(code, 3)})
     (node,) = diagnose(load_fleet([path])).diagnosis.nodes
     assert [(finding.code, finding.gpu) for finding in node.findings if finding.severity != "info"] == [(code, 3)]
+
+
+@pytest.mark.parametrize("unit", ["TFLOPS", "Gbps", "samples/sec", "fps", "tokens per second", "it/s", "IOPS"])
+def test_a_plug_in_s_speed_is_known_by_its_unit(unit):
+    assert h100.verdict(with_slow_gpu(0.5, unit=unit)) == ("fail", {("slow-workload", 1)})
+
+
+@pytest.mark.parametrize("unit", ["ms", "ms/step", "s/it", "seconds", "usec", "\u03bcs"])
+def test_a_time_is_better_when_lower_even_if_its_metric_does_not_say_so(unit):
+    run = h100.add_check(h100.healthy(4), "site.step", lambda gpu: 200 if gpu == 1 else 100, unit=unit)
+    assert h100.verdict(run) == ("fail", {("slow-workload", 1)})
+
+
+@pytest.mark.parametrize(
+    ("area", "rate", "slow"), [("other", 54, {0, 1, 2}), ("other", 56, set()), ("host-link", 50, set())]
+)
+def test_one_healthy_gpu_shows_that_most_are_at_half_speed(area, rate, slow):
+    run = h100.add_check(h100.healthy(4), "site.fill", lambda gpu: 100 if gpu == 3 else rate, area=area)
+    assert {gpu for _, gpu in h100.verdict(run)[1]} == slow
+
+
+def test_all_siblings_have_the_same_expected_value():
+    judged = judge(with_slow_gpu(0.5, gpus=2))
+    assert [result.measurements[0].expected for result in judged.results("site.fill")] == [100, 100]
+
+
+def test_one_slow_launch_figure_fails_only_once_a_second_attempt_agrees():
+    run = h100.healthy(4)
+    h100.scale(run, "gpu.launch", 2, gpu=1, metrics=["round_trip"])
+    assert h100.verdict(run) == ("warn", {("slow-launch", 1)})
+    h100.result(run, "gpu.launch", 1).attempts = 2
+    assert h100.verdict(run) == ("fail", {("slow-launch", 1)})

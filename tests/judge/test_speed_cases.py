@@ -89,7 +89,7 @@ def test_an_unknown_model_is_held_to_its_siblings(slow):
     for gpu in slow:
         h100.scale(run, "gpu.gemm", 0.8, gpu)
     h100.scale(run, "gpu.gemm", 0.95, gpu=7)  # healthy chips differ that much
-    assert h100.verdict(run) == ("fail", {("slow-compute", gpu) for gpu in slow})
+    assert h100.verdict(run) == ("fail", {("no-reference", None), *(("slow-compute", gpu) for gpu in slow)})
 
 
 def test_a_model_without_typical_figures_is_held_to_a_share_of_its_peak():
@@ -139,7 +139,7 @@ def test_peer_copies_name_the_gpu_that_the_slow_ones_share(rate, blamed):
 def test_over_pcie_only_a_pair_s_two_directions_are_compared():
     run = h100.healthy(4, "NVIDIA Z9000")
     h100.set_peer_copies(run, lambda a, b: 250 if a // 2 == b // 2 else 3 if (a, b) == (0, 3) else 20)
-    assert h100.verdict(run) == ("warn", {("slow-peer-copy", 0)})
+    assert h100.verdict(run) == ("incomplete", {("slow-peer-copy", 0), ("no-reference", None)})
 
 
 @pytest.mark.parametrize(("gpus", "blamed"), [(4, 1), (2, None)])
@@ -214,5 +214,5 @@ def test_memory_that_could_not_be_allocated_is_incomplete():
 def test_an_unknown_model_is_measured_and_said_to_have_no_reference():
     run = h100.healthy(name="NVIDIA GeForce RTX 4090")
     h100.scale(run, "gpu.gemm", 0.2)
-    assert h100.verdict(run) == ("pass", set())
+    assert h100.verdict(run) == ("incomplete", {("no-reference", 0)})
     assert "the catalogue has no NVIDIA GeForce RTX 4090" in h100.finding(run, "no-reference").message

@@ -47,8 +47,8 @@ def stored(tmp_path):
         ({"fabric_state": 3, "fabric_health": 1}, {"fabric_condition": "healthy"}, "pass"),
         ({"fabric_state": 3, "fabric_health": 2}, {"fabric_condition": "unhealthy"}, "fail"),
         ({"fabric_state": 3, "fabric_health": 3}, {"fabric_condition": "limited"}, "warn"),
-        ({"unreadable": {"GetRemappedRows": "No"}}, {"unreadable": {"remapped rows": "No"}}, "warn"),
-        ({"unreadable": {"GetNewThing": "No"}}, {"unreadable": {"GetNewThing": "No"}}, "warn"),
+        ({"unreadable": {"GetRemappedRows": "No"}}, {"unreadable": {"remapped rows": "No"}}, "incomplete"),
+        ({"unreadable": {"GetNewThing": "No"}}, {"unreadable": {"GetNewThing": "No"}}, "incomplete"),
     ],
 )
 def test_each_code_is_translated_and_survives_another_save(stored, tmp_path, codes, words, verdict):

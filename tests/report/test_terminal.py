@@ -38,7 +38,7 @@ def test_a_node_s_name_stays_text():
     assert screen(run)[0].startswith(r"PASS  [bold]a\x1b[2J\nPASS:")
 
 
-def test_a_pass_on_which_no_check_applied_says_so():
+def test_a_run_in_which_no_check_applied_is_no_pass():
     run = h100.healthy()
     run.checks = [result for result in run.checks if result.status == "not-applicable"]
-    assert "nothing was tested" in screen(run)[0]
+    assert screen(run)[0].startswith("INCOMPLETE")

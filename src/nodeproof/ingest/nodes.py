@@ -1,13 +1,14 @@
 """What a fleet table keeps of a run besides its figures."""
 
 import sys
+from functools import lru_cache
 
 import numpy as np
 
 from nodeproof.records.facts import FINGERPRINT_SEED, FINGERPRINTS
 from nodeproof.records.health import Telemetry
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import UNFINISHED, Status
+from nodeproof.records.results import COMPLETED, UNFINISHED, Status
 from nodeproof.records.run import Run
 from nodeproof.records.table import Node, Trace
 
@@ -28,6 +29,7 @@ def describe_node(run: Run) -> Node:
         configuration=_configuration(inventory),
         identity={f"GPU {gpu.index}": card for gpu in inventory.gpus if (card := gpu.uuid or gpu.serial)},
         statuses=_statuses(run),
+        settled=_settled(run),
         findings=list(run.findings),
         shared=frozenset(health.gpu for health in run.before.gpus if health.has_tenant),
         fingerprints=_fingerprints(run),
@@ -53,6 +55,18 @@ def _statuses(run: Run) -> dict[str, str]:
         known = statuses.get(result.name, result.status)
         statuses[result.name] = min(known, result.status, key=_WORST_FIRST.index)
     return dict(statuses)
+
+
+def _settled(run: Run) -> frozenset[tuple[str, int | None]]:
+    gaps = {(finding.check, finding.gpu) for finding in run.findings if finding.untested}
+    targets = {(result.name, result.gpu) for result in run.checks if result.status in COMPLETED}
+    return _shared(frozenset(target for target in targets if target not in gaps and (target[0], None) not in gaps))
+
+
+@lru_cache(maxsize=64)
+def _shared(targets: frozenset[tuple[str, int | None]]) -> frozenset[tuple[str, int | None]]:
+    """One copy for the thousands of nodes that have the same."""
+    return targets
 
 
 def _fingerprints(run: Run) -> dict[tuple[str, str], dict[int, str]]:

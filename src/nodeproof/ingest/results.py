@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from nodeproof.ingest.inputs import Wanted, read_inputs
@@ -17,6 +18,7 @@ from nodeproof.records.run import Run
 from nodeproof.records.table import Column, Rows
 
 _RESULTS = Wanted((SAVED_RUNS, NODE_NOTES, SUPERBENCH_SUMMARY), "holds neither nodeproof runs nor SuperBench results")
+_NEVER = datetime.min.replace(tzinfo=UTC)
 # A row keeps too little of its run to be judged later, so each run goes through this as it is read.
 Judge = Callable[[Run], Run]
 
@@ -50,5 +52,5 @@ def read_results(paths: Sequence[Path], judge: Judge, layout: Rows[Column], *, t
             case Damage():
                 results.damage.append(record)
     for history in results.histories.values():
-        history.sort(key=lambda row: row.node.started)
+        history.sort(key=lambda row: row.node.start_time or _NEVER)
     return results

@@ -58,9 +58,9 @@ def row_of(run: Run, layout: Rows[Column], *, traces: bool = False) -> Row:
             node.configuration[f"{result.name} settings"] = settings
         for measurement in result.measurements:
             columns.append(column_of(result, measurement, settings))
-            is_wrong = not measurement.verified and result.status == "failed"
-            # The timing of a wrong answer means nothing.
-            values.append(math.nan if is_wrong and measurement.role in TIMED else measurement.value)
+            # The timing of an answer that was wrong, or not verified, means nothing.
+            is_void = measurement.role in TIMED and not measurement.verified
+            values.append(math.nan if is_void else measurement.value)
             expected.append(math.nan if measurement.expected is None else measurement.expected)
             bases.append(BASES.index(measurement.expected_from))
     with np.errstate(over="ignore"):

@@ -11,6 +11,7 @@ from nodeproof.records.metrics import Basis, Direction
 from nodeproof.records.results import Severity
 
 _UNSTEADY_FLOOR = 0.5  # of the usual floor
+_FOREIGN_FLOOR = 0.5  # of the usual floor: below this, another program's workload fails too
 _MESH_LINKS = 12  # from the A100 on, a board joins every pair of GPUs alike
 
 
@@ -74,7 +75,9 @@ def from_datasheet(
     if unsteady:
         floor *= _UNSTEADY_FLOOR
     name = f"the floor for a healthy {model.name}"
-    return Expectation(floor, "floor", name, floor, floor if may_fail and not reference.foreign else None)
+    if may_fail and reference.foreign:
+        return Expectation(floor, "floor", name, floor, floor * _FOREIGN_FLOOR)
+    return Expectation(floor, "floor", name, floor, floor if may_fail else None)
 
 
 def mesh_bandwidth(gpus: Sequence[Gpu]) -> float | None:

@@ -41,7 +41,14 @@ class Figure:
         return min(misses, key=lambda miss: miss[1] != "fail", default=None)
 
 
-def expect(run: Run, from_baseline: FromBaseline = lambda result, measurement: None) -> list[Figure]:
+def _from_stored_baseline(result: Result, measurement: Measurement) -> Expectation | None:
+    """A run keeps the figure of a baseline that it was held to, though not the limits around it."""
+    if measurement.expected_from == "baseline" and measurement.expected is not None:
+        return Expectation(measurement.expected, "baseline", "the baseline")
+    return None
+
+
+def expect(run: Run, from_baseline: FromBaseline = _from_stored_baseline) -> list[Figure]:
     """Every measurement of the run, held to the user's mark, the baseline, the catalogue and its siblings."""
     siblings = Siblings(run)
     figures = []

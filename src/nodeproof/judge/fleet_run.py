@@ -1,11 +1,12 @@
 """The diagnosis at the end of a fleet's run: the nodes' own results, and what only the coordinator saw."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.links import judge_links, link_matrices
 from nodeproof.records.baseline import Baseline
-from nodeproof.records.diagnosis import Assessment
+from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
 from nodeproof.records.fleet_run import FleetRun, LossCode
 from nodeproof.records.links import LINKS, NodeNotes
 from nodeproof.records.results import Finding
@@ -41,7 +42,19 @@ def judge_fleet_run(run: FleetRun, table: FleetTable, baseline: Baseline | None)
     diagnosis = assessment.diagnosis
     diagnosis.simulated |= any(link.simulated for link in run.links)
     diagnosis.injected |= run.injected
-    return assessment, notes
+    return assessment, _with_baseline_findings(notes, diagnosis.nodes, table)
+
+
+def _with_baseline_findings(notes: list[NodeNotes], nodes: list[NodeDiagnosis], table: FleetTable) -> list[NodeNotes]:
+    """A later `diagnose` may not be given the baseline, and must not pass a node that failed it."""
+    by_node = {note.node: note for note in notes}
+    in_runs = {node.name: node.findings for node in table.nodes}
+    for node in nodes:
+        own = in_runs.get(node.node, [])
+        if added := [finding for finding in node.findings if finding.basis == "baseline" and finding not in own]:
+            note = by_node.get(node.node) or NodeNotes(node=node.node, findings=[])
+            by_node[node.node] = replace(note, findings=[*note.findings, *added])
+    return list(by_node.values())
 
 
 def _mark_links_passed(table: FleetTable, cleared: set[str]) -> None:

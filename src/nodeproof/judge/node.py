@@ -6,19 +6,22 @@ from dataclasses import replace
 from nodeproof.judge.expectations import Figure, expect, with_expected
 from nodeproof.judge.rules.baseline import RunBaseline
 from nodeproof.judge.rules.collectives import judge_collectives
-from nodeproof.judge.rules.coverage import judge_completion, judge_presence
+from nodeproof.judge.rules.coverage import judge_applicability, judge_completion, judge_presence
 from nodeproof.judge.rules.fingerprints import judge_fingerprints
 from nodeproof.judge.rules.health import judge_health
 from nodeproof.judge.rules.infiniband import judge_ports
 from nodeproof.judge.rules.injection import judge_injection
 from nodeproof.judge.rules.kernel_log import judge_live_log
-from nodeproof.judge.rules.marks import judge_marks
+from nodeproof.judge.rules.marks import judge_marks, judge_unmeasured_marks
 from nodeproof.judge.rules.pcie import judge_pcie
 from nodeproof.judge.rules.peer_copies import judge_peer_copies
+from nodeproof.judge.rules.references import judge_references
 from nodeproof.judge.rules.shares import judge_numbers, judge_shares
 from nodeproof.judge.rules.sms import judge_sms
-from nodeproof.judge.rules.speed import judge_references, judge_speed
+from nodeproof.judge.rules.speed import judge_speed
 from nodeproof.judge.rules.telemetry import judge_load
+from nodeproof.judge.rules.unread import judge_observations
+from nodeproof.judge.rules.wrong_answers import mark_wrong_answers
 from nodeproof.judge.stored import concerns, kept_findings, unexplained_failures, unfinished
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.results import COMPLETED, Finding, Result, by_urgency, verdict_of
@@ -27,6 +30,8 @@ from nodeproof.records.run import Run
 _RULES_OF_STATE = (
     judge_presence,
     judge_completion,
+    judge_applicability,
+    judge_unmeasured_marks,
     judge_health,
     judge_load,
     judge_pcie,
@@ -60,7 +65,7 @@ def judge(run: Run, baseline: Baseline | None = None) -> Run:
     limits = RunBaseline(run, baseline) if baseline else None
     figures = expect(run, limits.expectation) if limits else expect(run)
 
-    findings = [finding for result in run.checks for finding in result.observed]
+    findings = list(judge_observations(run))
     for rule in _RULES_OF_STATE:
         findings += rule(run)
     for rule_of_figures in _RULES_OF_FIGURES:
@@ -73,13 +78,15 @@ def judge(run: Run, baseline: Baseline | None = None) -> Run:
     findings += list(unexplained_failures(run, findings))
     findings += list(unfinished(run, findings))
     findings += list(judge_injection(run, findings))
-    return with_findings(_with_expected(run, figures), findings)
+    return with_findings(_with_expected(run, figures), mark_wrong_answers(run, findings))
 
 
 def with_findings(run: Run, findings: list[Finding]) -> Run:
     """The run with exactly these findings, and the statuses and verdict that follow from them."""
     if run.strict:
-        findings = [replace(found, untested=True) if found.code == "not-seen" else found for found in findings]
+        findings = [
+            replace(found, severity="warn", untested=True) if found.code == "not-seen" else found for found in findings
+        ]
     checks = [_with_status(result, findings) for result in run.checks]
     failed = {(finding.gpu, finding.code) for finding in findings if finding.severity == "fail"}
 

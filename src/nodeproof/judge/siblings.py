@@ -5,11 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable
 
-from nodeproof.judge.areas import rule_of
+from nodeproof.judge.areas import AreaRule, rule_of
 from nodeproof.judge.conditions import link_under_load, was_shared
-from nodeproof.judge.datasheet import Expectation, slowed_by
+from nodeproof.judge.datasheet import Expectation, slowdown, slowed_by
 from nodeproof.records.inventory import Gpu
-from nodeproof.records.metrics import TIMED
+from nodeproof.records.metrics import TIMED, Direction
 from nodeproof.records.results import Measurement, Result
 from nodeproof.records.run import Run
 
@@ -30,6 +30,14 @@ def gpu_of(run: Run, result: Result, measurement: Measurement) -> Gpu | None:
     return run.inventory.gpu(index) or Gpu(index=index)
 
 
+def _usual(values: list[float], better: Direction, rule: AreaRule) -> float:
+    # The better median: with half of the GPUs slow, the healthy ones still set the mark.
+    median = statistics.median_high(values) if better == "higher" else statistics.median_low(values)
+    best = max(values) if better == "higher" else min(values)
+    # With most of them at half speed, so does the best, unless its place in the node may have favoured it.
+    return best if rule.outside_the_gpu is None and slowdown(median, best, better) > _WIDEST else median
+
+
 class Siblings:
     """A run's speeds and latencies, sorted into those that should be alike."""
 
@@ -44,16 +52,13 @@ class Siblings:
         if id(measurement) not in self._own:
             return None
         gpu, alike = self._own[id(measurement)]
-        others = [other for index, other in alike if index != gpu]
-        if not others:
+        if all(index == gpu for index, _ in alike):
             return None
-        # The better median: with half of the GPUs slow, the healthy ones still set the mark.
-        median = statistics.median_high if measurement.better == "higher" else statistics.median_low
-        usual = median(other.value for other in others)
-
-        limits = self._run.limits
         rule = rule_of(measurement.area)
-        noise = 0.0 if rule.uniform else _SPREADS * statistics.median(other.spread for other in others)
+        figures = [figure for _, figure in alike]
+        usual = _usual([figure.value for figure in figures], measurement.better, rule)
+        limits = self._run.limits
+        noise = 0.0 if rule.uniform else _SPREADS * statistics.median_low(figure.spread for figure in figures)
 
         def limit(share: float) -> float | None:
             allowed = max(share, min(rule.sibling_slack * share + noise, _WIDEST))

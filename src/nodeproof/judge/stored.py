@@ -7,11 +7,11 @@ that was not saved, such as a baseline, or on a rule of another release. It stay
 from collections.abc import Iterator
 
 from nodeproof.judge.datasheet import slowdown
-from nodeproof.records.results import Finding, Measurement, Result
+from nodeproof.records.results import UNFINISHED, Finding, Measurement, Result
 from nodeproof.records.run import Run
 
-# They speak of one judgement or one file, not of the node.
-_NEVER_KEPT = ("injection-unnoticed", "not-saved")
+# They speak of one judgement, its catalogue or its file, and not of the node.
+_NEVER_KEPT = ("injection-unnoticed", "not-saved", "no-reference")
 # Healthy parts are this much slower than what is typical, so a smaller shortfall cannot be why a run was faulted.
 _HEALTHY_SLOWDOWN = 0.05
 _CHECK_AGAIN = "Run `nodeproof check` on the node again."
@@ -53,6 +53,11 @@ def unfinished(stored: Run, findings: list[Finding]) -> Iterator[Finding]:
         yield Finding.not_tested("unfinished", "The run holds no results.", _CHECK_AGAIN)
     elif stored.interrupted:
         yield Finding.not_tested("unfinished", "The run was interrupted.", _CHECK_AGAIN)
+    elif stopped := [result.name for result in stored.checks if result.status in UNFINISHED]:
+        message = f"{', '.join(dict.fromkeys(stopped))} did not finish, and the run does not say why."
+        yield Finding.not_tested("unfinished", message, _CHECK_AGAIN)
+    elif stored.stated_incomplete:
+        yield Finding.not_tested("unfinished", "The run states that it is incomplete, and not why.", _CHECK_AGAIN)
 
 
 def concerns(finding: Finding, result: Result) -> bool:
@@ -61,8 +66,9 @@ def concerns(finding: Finding, result: Result) -> bool:
 
 def _is_same(stored: Finding, fresh: Finding) -> bool:
     """The same trouble in the same place, however grave either takes it to be."""
-    same_place = (stored.gpu, stored.xid) == (fresh.gpu, fresh.xid) and stored.check in (None, fresh.check)
-    return stored.code == fresh.code and same_place
+    # A remark from some other check may have the code of a fault that names none.
+    same_check = stored.check == fresh.check or (stored.check is None and fresh.severity != "info")
+    return (stored.code, stored.gpu, stored.xid) == (fresh.code, fresh.gpu, fresh.xid) and same_check
 
 
 def _rests_on_a_figure(stored: Run, finding: Finding) -> bool:

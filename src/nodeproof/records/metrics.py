@@ -1,5 +1,7 @@
 """What a metric is: the hardware behind it, and how it is to be read."""
 
+import re
+from functools import lru_cache
 from typing import Literal
 
 Direction = Literal["higher", "lower"]
@@ -43,14 +45,17 @@ Basis = Literal[
 ]
 
 LARGE_MESSAGE = 4 << 20  # below this, latency and not bandwidth sets the speed of a transfer
-_TIME_UNITS = ("s", "ms", "us", "µs", "ns")
+_SECOND = r"(?:[mnuµμ]?(?:s|secs?)|(?:milli|micro|nano)?seconds?|min|minutes?)"
+_SPEED_UNIT = re.compile(rf".*(?:/\s*|\bper\s+){_SECOND}|[kmgtpe]?(?:flops|i?ops|bps|[fqr]ps)", re.IGNORECASE)
+_TIME_UNIT = re.compile(rf"{_SECOND}(?:\s*(?:/|per\s).*)?", re.IGNORECASE)  # such as ms, or ms/step
 
 
+@lru_cache(maxsize=256)
 def role_of_unit(unit: str) -> Role:
     """The role of a metric that declares none."""
-    if unit.endswith("/s") or unit == "IOPS":
+    if _SPEED_UNIT.fullmatch(unit.strip()):
         return "speed"
-    if unit in _TIME_UNITS:
+    if _TIME_UNIT.fullmatch(unit.strip()):
         return "latency"
     if unit == "count":
         return "counter"

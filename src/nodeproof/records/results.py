@@ -45,6 +45,8 @@ class Measurement:
 
     def __post_init__(self) -> None:
         self.role = self.role or role_of_unit(self.unit)
+        if self.role == "latency":  # a time that was left at the default direction would make the fastest GPU slow
+            self.better = "lower"
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -66,6 +68,7 @@ class Finding:
     pci: str | None = None
     count: int = 1
     evidence: str | None = None  # the file that `nodeproof replay` takes
+    wrong_answer: bool = False  # such a fault comes and goes, so no later run clears it
     basis: Basis | None = None  # of a figure that fell short: what it was held to
 
     @classmethod

@@ -36,7 +36,10 @@ class Run:
     injection: str | None = None  # the fault that was injected on purpose
     simulated: bool = False  # the GPUs were a recording, and their checks ran on the CPU
     interrupted: bool = False
+    stated_incomplete: bool = False  # its file said so, and gave no reason
     strict: bool = False
+    named: list[str] = field(default_factory=list)  # the checks that were asked for by their full names
+    left_out: list[str] | None = None  # checks with a mark that `only` or `skip` left out; None if not recorded
     level: str = "quick"
     seed: int = 0
     version: str = __version__

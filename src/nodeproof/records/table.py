@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 import numpy as np
@@ -39,6 +40,7 @@ class Column:
     size: int | None = None
     part: str | None = None
     settings: str = ""  # results taken with other settings are not compared
+    passive: bool = False  # a reading that is taken beside the work, and is no result of any
     optional: bool = False  # only some nodes of a healthy fleet report it
     reference: str | None = None  # the catalogue's figure that bounds it
 
@@ -81,6 +83,8 @@ class Node:
     configuration: dict[str, str] = field(default_factory=dict)  # driver, firmware and settings: alike on peers
     identity: dict[str, str] = field(default_factory=dict)  # which card is in which slot
     statuses: dict[str, str] = field(default_factory=dict)  # by check, where the results state them
+    # Each check and GPU, or check and None for a whole node, whose result was whole and could be judged.
+    settled: frozenset[tuple[str, int | None]] = frozenset()
     findings: list[Finding] = field(default_factory=list)  # what is known without looking at other nodes
     unconfirmed: frozenset[str] = frozenset()  # checks in which a fleet found it slow, and could not run again
     shared: frozenset[int] = frozenset()  # GPUs that held someone else's job
@@ -89,6 +93,15 @@ class Node:
     injected: bool = False
     simulated: bool = False
     traces: list[Trace] = field(default_factory=list)
+
+    @property
+    def start_time(self) -> datetime | None:
+        """None where the results carry no time that can be read. One with no zone is in UTC."""
+        try:
+            moment = datetime.fromisoformat(self.started)
+        except ValueError:
+            return None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
     @property
     def hardware(self) -> str:

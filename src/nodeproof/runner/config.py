@@ -1,6 +1,7 @@
 """Read options from a YAML file. Every error names its line."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,6 +18,8 @@ from nodeproof.support.yaml_file import YamlDocument, as_mapping, read_yaml
 
 def load_options(path: Path) -> Options:
     document = read_yaml(path)
+    if document.content is None:  # as after a failed copy, which would otherwise drop the limits in silence
+        raise InputError("holds no settings. Leave --config out to use the defaults", path)
     options = Options()
     for key, value in _entries(document, document.content).items():
         if key == "limits":
@@ -44,6 +47,8 @@ def _set_limits(limits: Limits, document: YamlDocument, section: object) -> None
                 known = [declared.name for declared in find_check(name).metrics]
                 if metric not in known:
                     raise InputError(f"{name}: {unknown_name('metric', metric, known)}")
+                if not math.isfinite(marks[metric]):
+                    raise InputError(f"{name}: the mark for {metric} must be a number, not {marks[metric]}")
 
 
 def _set_checks(options: Options, document: YamlDocument, section: object) -> None:

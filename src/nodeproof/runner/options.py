@@ -73,6 +73,19 @@ def _levels_up_to(level: Level) -> tuple[Level, ...]:
     return LEVELS[: LEVELS.index(level) + 1]
 
 
+def named_checks(options: Options) -> list[str]:
+    """Those of the selected checks that were asked for by their full names."""
+    named = {pattern.strip().lower() for pattern in options.only}
+    return [check.name for check in selected_checks(options) if check.name in named]
+
+
+def left_out_checks(options: Options) -> list[str]:
+    """The checks with a mark that the user chose not to run. One that the level leaves out was not their choice."""
+    wanted = {name for pattern in options.only or ["*"] for name in matching(pattern)}
+    skipped = {name for pattern in options.skip for name in matching(pattern)}
+    return [name for name in options.limits.required if name not in wanted - skipped]
+
+
 def settings_of(check: Check[Any], options: Options) -> dict[str, Any]:
     """Defaults, then the level's presets, then the user's own, with every value checked."""
     settings: dict[str, Any] = {}

@@ -20,7 +20,7 @@ from nodeproof.records.results import Finding, Result
 from nodeproof.records.run import Run, file_stem, save_run
 from nodeproof.runner.confirm import with_second_attempt
 from nodeproof.runner.execute import EvidenceFiles, Execution, open_pool
-from nodeproof.runner.options import Options, selected_checks, validate
+from nodeproof.runner.options import Options, left_out_checks, named_checks, selected_checks, validate
 from nodeproof.runner.plan import plan
 from nodeproof.runner.survey import survey
 from nodeproof.runner.survey_jobs import TelemetryRequest, sample_telemetry
@@ -71,6 +71,8 @@ def run_node(
             injection=options.inject,
             simulated=replay_path() is not None,
             strict=options.strict,
+            named=named_checks(options),
+            left_out=left_out_checks(options),
             level=options.level,
             seed=secrets.randbits(32) if options.seed is None else options.seed,
             started=started,

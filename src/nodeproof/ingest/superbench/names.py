@@ -80,7 +80,7 @@ def column_for(key: str) -> Column:
     if column.role == "return-code":
         return column
     if benchmark == "monitor":
-        return replace(column, optional=column.role == "other")
+        return replace(column, passive=True, optional=column.role == "other")
     return _locate(column, benchmark)
 
 

@@ -1,11 +1,13 @@
 """Hold a group of nodes to a saved baseline."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from nodeproof.judge.areas import rule_of
 from nodeproof.judge.fleet.blocks import Block
 from nodeproof.judge.fleet.counters import missing_finding
 from nodeproof.judge.fleet.groups import NodeGroup
@@ -13,8 +15,11 @@ from nodeproof.judge.fleet.joining import is_explained
 from nodeproof.judge.fleet.limits import OutlierLimits
 from nodeproof.judge.fleet.robust import median
 from nodeproof.records.baseline import Baseline, BaselineGroup, Bound
+from nodeproof.records.metrics import Area
 from nodeproof.records.results import Finding
 from nodeproof.records.table import Column, FleetTable, Floats
+
+_OTHER_MODEL = 1.15  # times the speed of a baseline that names no hardware, or of results that name none
 
 
 class Bounds:
@@ -61,7 +66,7 @@ def baseline_gaps(
         message = f"The baseline has no limits for this hardware and these checks ({group.name})."
         action = "Learn a baseline from healthy nodes of this kind with `nodeproof baseline`."
         for row in group.rows.tolist():
-            yield row, Finding.not_tested("no-baseline", message, action)
+            yield row, replace(Finding.not_tested("no-baseline", message, action), basis="baseline")
         return
     for row, columns in bounds.missing(table, group).items():
         node = table.nodes[row]
@@ -69,7 +74,7 @@ def baseline_gaps(
             columns = [column for column in columns if column.check in node.statuses]
         if columns and not is_explained(node.findings, columns):
             action = "Run these checks with the baseline's level and settings."
-            yield row, replace(missing_finding(columns, "the baseline holds"), action=action)
+            yield row, replace(missing_finding(columns, "the baseline holds"), action=action, basis="baseline")
 
 
 def bounds_for(baseline: Baseline, table: FleetTable, group: NodeGroup) -> Bounds | None:
@@ -85,5 +90,15 @@ def bounds_for(baseline: Baseline, table: FleetTable, group: NodeGroup) -> Bound
         ratios = [value / bound.expected for value, bound in pairs if bound and value > 0]
         return float(np.abs(np.log(ratios)).mean()) + (bounds.group.gpus != group.gpus) if ratios else np.inf
 
+    fitting = [each for each in fitting if (hardware and each.group.hardware) or not _is_outrun(each, table, usual)]
     nearest = min(fitting, key=distance, default=None)
     return nearest if nearest and distance(nearest) < np.inf else None
+
+
+def _is_outrun(bounds: Bounds, table: FleetTable, usual: Floats) -> bool:
+    """Chips that are much faster than a baseline's are of another model, and could be faulty ones at that."""
+    gains: dict[Area, list[float]] = defaultdict(list)
+    for column, value in zip(table.columns, usual.tolist(), strict=True):
+        if column.role == "speed" and rule_of(column.area).uniform and value > 0 and (bound := bounds.of(column)):
+            gains[column.area].append(value / bound.expected if bound.better == "higher" else bound.expected / value)
+    return any(statistics.median(ratios) > _OTHER_MODEL for ratios in gains.values())

@@ -11,13 +11,14 @@ from nodeproof.judge.fleet.changes import changes_between, merge_changes
 from nodeproof.judge.fleet.counters import missing_finding
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.fleet.slowdowns import speed_changes
+from nodeproof.judge.history import standing_wrong_answers
 from nodeproof.records.comparison import Comparison
 from nodeproof.records.diagnosis import NodeDiagnosis
 from nodeproof.records.results import Finding, by_urgency, verdict_of
 from nodeproof.records.table import FleetTable, Node
 
-_ABOUT_THE_INPUT = ("lost-input", "repeated-node")  # these weaken the comparison, whether they are new or not
 _ABOUT_THE_PEERS = ("different-configuration", "slower-kind")  # these say nothing of a node against its own past
+_NO_REFERENCE = "no-reference"  # here the earlier run is one
 
 
 def compare(series: list[FleetTable]) -> Comparison:
@@ -28,6 +29,7 @@ def compare(series: list[FleetTable]) -> Comparison:
     if names.isdisjoint(first_seen):
         raise InputError("no node has both an older and a newer run, so there is nothing to compare")
 
+    last = _with_standing_wrong_answers(last, earlier)
     comparer = _Comparer([_with_rows_of(last, table) for table in earlier], last, first_seen)
     nodes = [comparer.node(row) for row in range(len(last.nodes))]
     nodes += [_vanished(first_seen[name]) for name in sorted(first_seen.keys() - names)]
@@ -44,6 +46,14 @@ def compare(series: list[FleetTable]) -> Comparison:
     )
 
 
+def _with_standing_wrong_answers(last: FleetTable, earlier: list[FleetTable]) -> FleetTable:
+    nodes = {node.name: replace(node, findings=list(node.findings)) for node in last.nodes}
+    for old in (node for table in reversed(earlier) for node in table.nodes):
+        if (new := nodes.get(old.name)) and not old.injected:
+            new.findings += standing_wrong_answers(old, new)
+    return replace(last, nodes=list(nodes.values()))
+
+
 def _with_rows_of(last: FleetTable, table: FleetTable) -> FleetTable:
     """An earlier table's values, in the rows that its nodes have in the last."""
     rows = {node.name: row for row, node in enumerate(table.nodes)}
@@ -57,8 +67,13 @@ def _with_rows_of(last: FleetTable, table: FleetTable) -> FleetTable:
 def _vanished(node: Node) -> NodeDiagnosis:
     message = "It has older results, and no new ones."
     findings = [Finding.not_tested("missing-results", message, "Run the checks on it again.")]
+    findings += [finding for finding in node.findings if finding.severity == "fail"]  # nothing has cleared them
     return NodeDiagnosis(
-        node=node.name, verdict="incomplete", findings=findings, injected=node.injected, simulated=node.simulated
+        node=node.name,
+        verdict=verdict_of(findings),
+        findings=by_urgency(findings),
+        injected=node.injected,
+        simulated=node.simulated,
     )
 
 
@@ -77,6 +92,8 @@ class _Comparer:
         self.judged_before = diagnose(self.first).diagnosis.nodes
         self.judged_now = diagnose(last).diagnosis.nodes
         is_required = np.array([not column.optional for column in last.columns], bool)
+        is_speed = np.array([column.role == "speed" for column in last.columns], bool)
+        self.is_compared = (np.isfinite(values) & np.isfinite(last.values) & is_speed).any(axis=1)
         self.is_lost = np.isfinite(values) & ~np.isfinite(last.values) & is_required
 
     def node(self, row: int) -> NodeDiagnosis:
@@ -84,10 +101,12 @@ class _Comparer:
         new = self.last.nodes[row]
         if new.name in self.first_seen:
             findings = self._slowdowns(row)
-            findings += self._new_faults(row, findings)
+            findings += self._faults(row, findings)
             findings += self._lost_results(row, findings)
+            findings += self._gaps(row, findings)
         else:
             findings = [Finding("new-node", "info", "It has no older run to compare with.")]
+            findings += [finding for finding in self.judged_now[row].findings if finding.severity != "info"]
         return NodeDiagnosis(
             node=new.name,
             verdict=verdict_of(findings),
@@ -114,20 +133,34 @@ class _Comparer:
                 findings.append(replace(drift, code="drift", message=message, action=action))
         return findings
 
-    def _new_faults(self, row: int, slowdowns: list[Finding]) -> list[Finding]:
-        """What the diagnosis of the new results finds and that of the old did not. Speed is judged by its change."""
+    def _faults(self, row: int, slowdowns: list[Finding]) -> list[Finding]:
+        """The faults and gaps of the new results, old or not, and their new warnings. A slowdown is told once."""
         had = {(each.code, each.gpu, each.severity) for each in self.judged_before[row].findings}
-        slow_gpus = {finding.gpu for finding in slowdowns}  # None is the whole node
-
-        def is_news(finding: Finding) -> bool:
-            if finding.severity == "info" or finding.code in _ABOUT_THE_PEERS:
-                return False
+        # None is the whole node.
+        told = {(finding.gpu, severity) for finding in slowdowns for severity in (finding.severity, "warn")}
+        faults = []
+        for finding in self.judged_now[row].findings:
+            if finding.severity == "info" or finding.code in (*_ABOUT_THE_PEERS, _NO_REFERENCE):
+                continue
             is_slowness = finding.basis not in (None, "mark")  # a missed mark of the user's is news of its own
-            if is_slowness and slow_gpus & {finding.gpu, None}:
-                return False
-            return finding.code in _ABOUT_THE_INPUT or (finding.code, finding.gpu, finding.severity) not in had
+            if is_slowness and told & {(finding.gpu, finding.severity), (None, finding.severity)}:
+                continue
+            if (finding.code, finding.gpu, finding.severity) not in had:
+                faults.append(finding)
+            elif finding.severity == "fail" or finding.untested:
+                faults.append(replace(finding, message=f"As before: {finding.message}"))
+        return faults
 
-        return list(filter(is_news, self.judged_now[row].findings))
+    def _gaps(self, row: int, findings: list[Finding]) -> list[Finding]:
+        """A comparison that could show no change does not pass."""
+        old, new = self.first.nodes[row], self.last.nodes[row]
+        if old.start_time and new.start_time and new.start_time < old.start_time:
+            message = f"Its newer run began at {new.started}, before its older one at {old.started}."
+            return [Finding.not_tested("runs-out-of-order", message, "Name the older results first.")]
+        if self.is_compared[row] or any(finding.untested or finding.severity == "fail" for finding in findings):
+            return []
+        message = "Its older and newer results have no speed in common, so nothing was compared."
+        return [Finding.not_tested("nothing-compared", message, "Run the same checks, with the same settings.")]
 
     def _lost_results(self, row: int, findings: list[Finding]) -> list[Finding]:
         lost = [self.last.columns[index] for index in np.flatnonzero(self.is_lost[row])]

@@ -80,7 +80,8 @@ def missing_results(table: FleetTable, group: NodeGroup) -> Iterator[tuple[int, 
         if reports.mean() >= _EXPECTED_SHARE or null_everywhere[indices].all():
             for row in group.rows[~reports].tolist():
                 lacking[row].append(table.columns[indices[0]])
-    for row in group.rows[~present.any(axis=0)].tolist():
+    of_work = np.array([_is_of_work(column) for column in table.columns], bool)
+    for row in group.rows[~present[of_work].any(axis=0)].tolist():
         node = table.nodes[row]
         says_why = any(finding.untested for finding in node.findings)
         if not node.statuses and not says_why:
@@ -115,3 +116,8 @@ def _common_gpu(columns: list[Column]) -> int | None:
         return columns[0].gpu
     common = set.intersection(*({column.gpu, column.peer} for column in columns))
     return min((gpu for gpu in common if gpu is not None), default=None)
+
+
+def _is_of_work(column: Column) -> bool:
+    """A return code says only that a benchmark ended, and a monitor's readings are taken whether or not one runs."""
+    return column.role != "return-code" and not column.passive

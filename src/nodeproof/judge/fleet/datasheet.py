@@ -18,6 +18,11 @@ from nodeproof.records.results import Finding
 from nodeproof.records.table import Column, FleetTable, Floats, Indices, Marks
 from nodeproof.support.text import quantity
 
+# Results that name no GPU are taken for a model's if more than this share of them lie so near its typical figures.
+_TYPICAL_SHARE = 0.5
+_TYPICAL_WITHIN = 0.10
+_SAMPLED_NODES = 200
+
 
 def model_named(name: str) -> GpuModel | None:
     """By the catalogue's name or by NVML's."""
@@ -33,10 +38,33 @@ def name_gpus(table: FleetTable, name: str) -> None:
         node.gpu_model = node.gpu_model or model.name
 
 
-def expectations_of(table: FleetTable, group: NodeGroup, block: Block) -> list[Expectation | None]:
-    """What the catalogue expects of the group's GPU in each of a block's columns."""
+def model_of(table: FleetTable, group: NodeGroup) -> GpuModel | None:
+    """The one that the group's results name, or else the only kind whose typical figures they show."""
     first = table.nodes[group.rows[0]]
-    model = None if first.simulated else model_named(first.gpu_model)
+    if first.simulated:
+        return None
+    if first.gpu_model:
+        return model_named(first.gpu_model)
+    columns = [index for index, column in enumerate(table.columns) if column.reference]
+    sampled = group.reference_rows[:: len(group.reference_rows) // _SAMPLED_NODES + 1]
+    usual = median(table.values[np.ix_(sampled, np.array(columns, np.intp))], 0) if columns else np.empty(0)
+    # Models that share a chip share these figures, so the first serves.
+    return next((model for model in gpu_models() if _is_typical(model, table, columns, usual.tolist())), None)
+
+
+def _is_typical(model: GpuModel, table: FleetTable, columns: list[int], values: list[float]) -> bool:
+    """A floor proves nothing here: an H100 at half its speed is above every floor of an A100."""
+    ratios = []
+    for index, value in zip(columns, values, strict=True):
+        expectation = _expectation(table.columns[index], model)
+        if expectation and expectation.basis == "typical" and value > 0:
+            ratios.append(value / expectation.value)
+    near = sum(abs(ratio - 1) <= _TYPICAL_WITHIN for ratio in ratios)
+    return near > _TYPICAL_SHARE * len(ratios)
+
+
+def expectations_of(table: FleetTable, model: GpuModel | None, block: Block) -> list[Expectation | None]:
+    """What the catalogue expects of this GPU in each of a block's columns."""
     return [_expectation(table.columns[index], model) for index in block.columns]
 
 
@@ -60,15 +88,17 @@ def against_datasheet(
         return
     values = table.values[np.ix_(rows, block.columns)]
     slowdowns = np.log(figures_of(expectations)) - block.speeds(table, rows)
-    may_fail = ~np.isnan(figures_of(expectations, "fail_limit"))
-    limits = np.where(may_fail, figures_of(expectations, "fail_limit"), figures_of(expectations, "warn_limit"))
-    short = unjudged & (values < limits) & ~np.isnan(slowdowns)
+    judged_here = unjudged & ~np.isnan(slowdowns)
+    failing = judged_here & (values < figures_of(expectations, "fail_limit"))
+    # Between a typical figure's two limits a healthy node may lie. Under a floor, none does.
+    is_floor = np.array([each is not None and (each.basis == "floor" or not each.fail_limit) for each in expectations])
+    doubtful = judged_here & ~failing & is_floor & (values < figures_of(expectations, "warn_limit"))
 
     held_to = [HeldTo(each.basis, each.name) if each else None for each in expectations]
     for source in dict.fromkeys(filter(None, held_to)):
-        of_source = short & np.array([each == source for each in held_to])
-        yield from symptoms_of(table, rows, block, slowdowns, of_source & may_fail, source)
-        yield from symptoms_of(table, rows, block, slowdowns, of_source & ~may_fail, source, False)
+        of_source = np.array([each == source for each in held_to])
+        yield from symptoms_of(table, rows, block, slowdowns, of_source & failing, source)
+        yield from symptoms_of(table, rows, block, slowdowns, of_source & doubtful, source, False)
 
 
 def slow_group(
@@ -91,4 +121,7 @@ def slow_group(
         f"below {expectation.name} ({quantity(expectation.value, column.unit)})."
     )
     action = "Look for one cause: a power cap, the cooling, the driver or the image."
-    yield Finding("slow-fleet", "warn", message, action, check=block.check)
+    if expectation.basis == "floor":  # either they are all faulty, or they are not that model
+        yield Finding.not_tested("slow-fleet", message, action, check=block.check)
+    else:
+        yield Finding("slow-fleet", "warn", message, action, check=block.check)

@@ -170,5 +170,5 @@ def _is_only_faster(cluster: _Cluster) -> bool:
 def _slower_kind(cluster: _Cluster) -> Finding:
     areas = [f"{area} by {as_share(abs(gain)):.0%}" for area, gain in cluster.gains.items() if abs(gain) > _SAME_KIND]
     message = f"Judged as another kind of hardware: it trails other nodes in {', '.join(areas) or 'speed'}."
-    action = "If the hardware is meant to be the same, this is a fault: judge it with --baseline from good nodes."
-    return Finding("slower-kind", "warn", message, action)
+    action = "If the hardware is meant to be the same, this is a fault. Decide with --baseline from good nodes."
+    return Finding.not_tested("slower-kind", message, action)

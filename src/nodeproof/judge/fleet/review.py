@@ -10,13 +10,14 @@ from nodeproof.judge.fleet.bounds import baseline_gaps, bounds_for
 from nodeproof.judge.fleet.causes import findings_for
 from nodeproof.judge.fleet.configuration import differences, odd_fingerprints, usual_configuration
 from nodeproof.judge.fleet.counters import counter_findings, missing_finding, missing_results
-from nodeproof.judge.fleet.datasheet import against_datasheet, expectations_of, figures_of, slow_group
+from nodeproof.judge.fleet.datasheet import against_datasheet, expectations_of, figures_of, model_of, slow_group
 from nodeproof.judge.fleet.groups import NodeGroup
 from nodeproof.judge.fleet.joining import is_explained, missing_gpus, with_slowness
 from nodeproof.judge.fleet.limits import OutlierLimits, beside_siblings, learn, usual_tail
 from nodeproof.judge.fleet.robust import as_log_slowdown, median
 from nodeproof.judge.fleet.symptoms import BASELINE, PEERS, SIBLINGS, Symptom, out_of_bounds, symptoms_of
 from nodeproof.records.baseline import Baseline
+from nodeproof.records.metrics import Area
 from nodeproof.records.results import Finding
 from nodeproof.records.table import FleetTable, Floats, Marks
 
@@ -38,6 +39,10 @@ class GroupReview:
         self.has_baseline, self.has_peers = np.zeros((2, len(table.columns)), bool)
 
         self._bounds = bounds_for(baseline, table, group) if baseline else None
+        self._has_a_baseline = baseline is not None
+        self._model = model_of(table, group)
+        self._chip_areas: set[Area] = set()  # in which it has speeds that the GPU alone sets
+        self._held_areas: set[Area] = set()  # in which a speed is held to the catalogue, a baseline or a mark
         self._others: dict[int, list[Finding]] = defaultdict(list)  # by row: what needs no statistics
         self._missing = dict(missing_results(table, group))
         self._tail = usual_tail(table, group.reference_rows, blocks)
@@ -51,7 +56,11 @@ class GroupReview:
 
     def findings(self, row: int) -> list[Finding]:
         node = self.table.nodes[row]
-        findings = [*node.findings, *self._others.get(row, ())]
+        # Today's baseline takes the place of one that the run was held to.
+        own = [finding for finding in node.findings if finding.basis != "baseline" or not self._has_a_baseline]
+        findings = [*own, *self._others.get(row, ())]
+        if self._speaks_for_references():
+            findings = [finding for finding in findings if finding.code != "no-reference" or not finding.untested]
         if row in self.symptoms:
             findings = with_slowness(findings, findings_for(self.symptoms[row], node), self.symptoms[row])
         missing = self._missing.get(row)
@@ -86,15 +95,20 @@ class GroupReview:
             *symptoms_of(table, rows, block, slowdowns, slow & ~in_baseline, SIBLINGS if alone else PEERS),
         ]
 
-        expectations = expectations_of(table, self.group, block)
-        if not in_baseline.all():
-            known = {(symptom.row, symptom.part) for symptom in found}
-            rated = against_datasheet(table, rows, block, expectations, self._unjudged(block))
-            found += [symptom for symptom in rated if (symptom.row, symptom.part) not in known]
-            self.notes += slow_group(table, self.group, block, expectations)
+        expectations = expectations_of(table, self._model, block)
+        known = {(symptom.row, symptom.part) for symptom in found}
+        unjudged = self._unjudged(block)
+        rated = against_datasheet(table, rows, block, expectations, unjudged)
+        found += [symptom for symptom in rated if (symptom.row, symptom.part) not in known]
+        self.notes += slow_group(table, self.group, block, expectations)
         for symptom in found:
             self.symptoms[symptom.row].append(symptom)
 
+        measured = ~np.isnan(speeds)
+        if block.rule.uniform and measured.any():
+            self._chip_areas.add(block.area)
+        if (measured & (in_baseline | np.array([each is not None for each in expectations]) | ~unjudged)).any():
+            self._held_areas.add(block.area)
         self.has_baseline[block.columns] = in_baseline
         self.has_peers[block.columns] = not alone
         self._record_figures(block, centre, limits, figures_of(expectations))
@@ -114,7 +128,9 @@ class GroupReview:
         """The results that no run's own judgement has held to more than their siblings."""
         if self.table.expected is None:
             return np.ones((len(self.group.rows), len(block.columns)), bool)
-        return ~self.table.expected.at(np.ix_(self.group.rows, block.columns)).comes_from("typical", "floor", "mark")
+        return ~self.table.expected.at(np.ix_(self.group.rows, block.columns)).comes_from(
+            "typical", "floor", "mark", "baseline"
+        )
 
     def _record_figures(self, block: Block, centre: Floats, limits: OutlierLimits, catalogue: Floats) -> None:
         in_baseline = self.has_baseline[block.columns]
@@ -137,20 +153,36 @@ class GroupReview:
         self.notes += notes
         for row in group.rows.tolist():
             self._others[row] += differences(table.nodes[row], usual, "its peers")
-            if group.doubt:
+            if group.doubt and not self._bounds:  # a baseline decides what they should be
                 self._others[row].append(group.doubt)
 
+    def _speaks_for_references(self) -> bool:
+        """Whether the group has a reference that its nodes' own runs lacked, or says once for all that it has none."""
+        return self._chip_areas <= self._held_areas or (len(self.group.rows) > 1 and self._lacks_a_reference())
+
+    def _lacks_a_reference(self) -> bool:
+        first = self.table.nodes[self.group.rows[0]]
+        if not first.statuses:  # another program's results, few of which the catalogue has figures for
+            return bool(self._chip_areas) and self._chip_areas.isdisjoint(self._held_areas)
+        findings = (finding for row in self.group.rows for finding in self.table.nodes[row].findings)
+        is_lacking = any(finding.code == "no-reference" and finding.untested for finding in findings)
+        return is_lacking and not self._chip_areas <= self._held_areas
+
     def _note_what_was_lacking(self) -> None:
-        if len(self.group.rows) > 1 or self._bounds:
-            return
         row = int(self.group.rows[0])
         node = self.table.nodes[row]
-        if len(self.table.nodes) > 1:
+        is_alone = len(self.group.rows) == 1
+        if is_alone and len(self.table.nodes) > 1 and not self._bounds:
             message = "No other node has this hardware, so it was compared only with itself and its data sheet."
             self._others[row].append(Finding("no-peers", "info", message))
-        elif not node.statuses and not node.gpu_model:
-            message = "With one node, no GPU model and no baseline, its speeds had nothing outside it to be held to."
-            self.notes.append(Finding("no-yardstick", "warn", message, "Name the GPU with --gpu, or give --baseline."))
+        if self._model and not node.gpu_model:
+            message = (
+                f"The group ({self.group.name}) has the speeds of a healthy {self._model.name}, and is held to them."
+            )
+            self.notes.append(Finding("model-inferred", "info", message, "If it is another model, name it with --gpu."))
+        # A saved run that is alone says so itself.
+        if self._lacks_a_reference() and not (is_alone and node.statuses):
+            self.notes.append(_no_yardstick(self.group, is_named=bool(node.gpu_model)))
 
     def _require_baseline(self) -> None:
         for row, finding in baseline_gaps(self._bounds, self.table, self.group):
@@ -158,6 +190,13 @@ class GroupReview:
                 self._others[row].append(finding)
         if self._bounds:
             self.group.gpus = max(self.group.gpus, self._bounds.group.gpus)
+
+
+def _no_yardstick(group: NodeGroup, *, is_named: bool) -> Finding:
+    reason = "the catalogue has no figure for them" if is_named else "they name no GPU, and fit no model that we know"
+    message = f"The speeds of the group ({group.name}) were held to nothing outside it: {reason}."
+    action = "Give --baseline from healthy nodes." if is_named else "Name the GPU with --gpu, or give --baseline."
+    return Finding.not_tested("no-yardstick", message, action)
 
 
 def _least_slowdown_alone(block: Block) -> float:

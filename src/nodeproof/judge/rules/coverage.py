@@ -69,6 +69,21 @@ def judge_completion(run: Run) -> Iterator[Finding]:
         yield _stop_finding(stop, list(dict.fromkeys(names)))
 
 
+def judge_applicability(run: Run) -> Iterator[Finding]:
+    """Hardware that a node lacks is no gap, unless the user asked for its test, or for nothing else."""
+    applied = {result.name for result in run.checks if result.status != "not-applicable"}
+    reasons = {result.name: result.detail for result in run.checks if result.name not in applied}
+    action = "If the node should have that hardware, find out why it does not show. Otherwise choose other checks."
+    if reasons and not applied:
+        listed = "; ".join(dict.fromkeys(filter(None, reasons.values()))) or "no reason was given"
+        yield Finding.not_tested("nothing-tested", f"None of the chosen checks applies here: {listed}.", action)
+        return
+    for name in run.named:
+        if name in reasons:
+            message = f"{name} was asked for, and does not apply here: {reasons[name]}."
+            yield Finding.not_tested("nothing-tested", message, action, check=name)
+
+
 def _stop_finding(stop: _Stop, names: list[str]) -> Finding:
     code, verb, action = _ENDINGS[stop.status]
     message = f"{', '.join(names)} {verb}{_on_gpu(stop.gpu)}: {stop.detail.rstrip('.')}."
@@ -86,14 +101,19 @@ def _work_findings(result: Result) -> Iterator[Finding]:
     own_facts = result.facts.keys() - {INJECTED.name}
     if not (result.measurements or result.observed or own_facts):
         yield Finding.not_tested("no-work", f"{subject} ended without a result.", _AGAIN)
-    stalled = [measurement.metric for measurement in result.measurements if _shows_no_progress(measurement)]
-    if stalled:
-        message = f"{subject} made no progress: {', '.join(stalled)} is zero."
-        yield Finding("no-progress", "fail", message, "Reboot the host.")
+    yield from _zero_findings(subject, result.measurements)
     unverified = [measurement.metric for measurement in result.measurements if not measurement.verified]
     saw_a_fault = any(finding.severity == "fail" for finding in result.observed)
     if unverified and not saw_a_fault:
         yield Finding.not_tested("unverified", f"{subject} could not verify {', '.join(unverified)}.", _AGAIN)
+
+
+def _zero_findings(subject: str, measurements: list[Measurement]) -> Iterator[Finding]:
+    if stalled := [each.metric for each in measurements if _shows_no_progress(each)]:
+        message = f"{subject} made no progress: {', '.join(stalled)} is zero."
+        yield Finding("no-progress", "fail", message, "Reboot the host.")
+    if instant := [each.metric for each in measurements if each.role == "latency" and each.value <= 0]:
+        yield Finding("no-work", "fail", f"{subject} measured no work: {', '.join(instant)} took no time.", _AGAIN)
 
 
 def _shows_no_progress(measurement: Measurement) -> bool:

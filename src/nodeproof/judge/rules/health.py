@@ -8,6 +8,7 @@ from nodeproof.judge.rules.memory_health import memory_findings
 from nodeproof.judge.rules.nvlink import OtherGpu, nvlink_findings
 from nodeproof.judge.rules.pcie import replay_findings
 from nodeproof.judge.rules.telemetry import power_limit_lowered
+from nodeproof.judge.rules.unread import unread_findings
 from nodeproof.records.facts import HEALTH_AFTER
 from nodeproof.records.health import GpuHealth, Recovery
 from nodeproof.records.inventory import Gpu
@@ -62,7 +63,7 @@ def health_findings(
     earliest = before or after
     findings = [
         *memory_findings(before, after, minutes),
-        *_access_findings(earliest, after),
+        *_access_findings(gpu, earliest, after),
         *_recovery_findings(after),
         *_setting_findings(gpu),
         *_tenant_findings(gpu, earliest),
@@ -72,14 +73,12 @@ def health_findings(
     return [replace(finding, gpu=gpu.index, pci=gpu.pci) for finding in findings]
 
 
-def _access_findings(before: GpuHealth, after: GpuHealth) -> Iterator[Finding]:
+def _access_findings(gpu: Gpu, before: GpuHealth, after: GpuHealth) -> Iterator[Finding]:
     if before.lost or after.lost:
         message = f"GPU {after.gpu} has fallen off the bus or needs a reset, says its driver."
         yield Finding("gpu-lost", "fail", message, "Reboot the host, and contact the vendor if it recurs.")
-    elif after.unreadable:
-        unseen = "; ".join(f"{subject}: {error}" for subject, error in after.unreadable.items())
-        message = f"GPU {after.gpu} would not show all of its health ({unseen})."
-        yield Finding("not-seen", "warn", message, "Run `nvidia-smi -q` with more privileges.")
+    else:
+        yield from unread_findings(gpu, after)
 
 
 def _recovery_findings(health: GpuHealth) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from nodeproof.catalog.xids import FELL_OFF_THE_BUS
+from nodeproof.catalog.xids import FELL_OFF_THE_BUS, RECOVERY_ACTION_CHANGED
 from nodeproof.judge.rules.health import health_after
 from nodeproof.judge.rules.kernel_events import classify
 from nodeproof.records.facts import KERNEL_EVENTS
@@ -30,10 +30,26 @@ class NodeNow:
 
 def judge_live_log(run: Run) -> list[Finding]:
     findings = []
+    logged: list[KernelEvent] = []
     for result in run.checks:
         if events := KERNEL_EVENTS.of(result):
+            logged += events
             findings += [replace(finding, check=result.name) for finding in event_findings(events, _node_now(run))]
+    if announced := _announced_events(run, logged):
+        findings += event_findings(announced, _node_now(run))
     return findings
+
+
+def _announced_events(run: Run, logged: list[KernelEvent]) -> list[KernelEvent]:
+    """The Xids that the driver announced during the run, unless the log, which tells more, has them."""
+    known = {(event.pci, event.code) for event in logged if event.during_run}
+    return [
+        KernelEvent(kind="xid", code=code, pci=gpu.pci, during_run=True)
+        for gpu in run.inventory.gpus
+        for code in run.telemetry_of(gpu.index).xids or ()
+        # Only the log's text says which action the driver then asks for. The reading of health has it too.
+        if (gpu.pci, code) not in known and code != RECOVERY_ACTION_CHANGED
+    ]
 
 
 def _node_now(run: Run) -> NodeNow:
@@ -72,10 +88,10 @@ def event_findings(events: list[KernelEvent], node: NodeNow | None = None) -> li
     findings = []
     for event in events:
         finding = classify(event, events)
-        quote = event.text.rstrip(".")
+        quote = f' The log says: "{event.text.rstrip(".")}".' if event.text else ""
         finding = replace(
             finding,
-            message=f'{finding.message}.{_when(event)} The log says: "{quote}".',
+            message=f"{finding.message}.{_when(event)}{quote}",
             gpu=node.gpus.get(event.pci or "") if node else None,
             pci=event.pci,
             count=event.count,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodeproof.judge.expectations import Figure
-from nodeproof.records.results import Finding
+from nodeproof.records.results import UNFINISHED, Finding
 from nodeproof.records.run import Run
 
 
@@ -18,3 +18,24 @@ def judge_marks(run: Run, figures: list[Figure]) -> Iterator[Finding]:
         message = f"{part} misses your mark in {check}: {measured}, against {mark.value:g}."
         action = "Mend the part, or change `limits: required`."
         yield Finding("below-required", severity, message, action, gpu=figure.gpu, check=check, basis="mark")
+
+
+def judge_unmeasured_marks(run: Run) -> Iterator[Finding]:
+    """A mark that nothing measured has not been met."""
+    for check, marks in run.limits.required.items():
+        results = run.results(check)
+        was_left_out = run.left_out is None or check in run.left_out
+        if marks and not results and not was_left_out:
+            yield _unmeasured(check, list(marks), None, f"the level {run.level} does not run it")
+        for result in results:
+            measured = {measurement.metric for measurement in result.measurements}
+            lacking = [metric for metric in marks if metric not in measured]
+            if lacking and result.status not in UNFINISHED:  # a check that did not finish says so itself
+                yield _unmeasured(check, lacking, result.gpu, result.detail or "the check took no such figure")
+
+
+def _unmeasured(check: str, metrics: list[str], gpu: int | None, reason: str) -> Finding:
+    where = "" if gpu is None else f" on GPU {gpu}"
+    message = f"Your mark for {', '.join(metrics)} in {check} was not measured{where}: {reason}."
+    action = "Run the check so that it takes the figure, leave it out with --skip, or change `limits: required`."
+    return Finding.not_tested("required-not-measured", message, action, gpu=gpu, check=check)

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodeproof.catalog.references import find_reference
 from nodeproof.judge.areas import rule_of
 from nodeproof.judge.conditions import was_shared
-from nodeproof.judge.datasheet import Expectation, comparable_model, slowdown
+from nodeproof.judge.datasheet import Expectation, slowdown
 from nodeproof.judge.expectations import Figure
 from nodeproof.judge.rules.telemetry import explain_slowness
 from nodeproof.judge.siblings import gpu_of
@@ -71,7 +70,16 @@ def _blame(run: Run, gpu: Gpu, shortfalls: list[_Shortfall]) -> Finding:
     cause, action = rule.outside_the_gpu or explain_slowness(run, gpu, [each.measurement for each in shortfalls])
     message = f"GPU {gpu.index} {what}: {evidence}. {cause}."
     basis = worst.expectation.basis
-    return Finding(code, worst.severity, message, action, gpu=gpu.index, check=result.name, pci=gpu.pci, basis=basis)
+    severity = "warn" if _may_be_a_spike(shortfalls) else worst.severity
+    return Finding(code, severity, message, action, gpu=gpu.index, check=result.name, pci=gpu.pci, basis=basis)
+
+
+def _may_be_a_spike(shortfalls: list[_Shortfall]) -> bool:
+    """Where healthy hardware has slow spikes, a fault needs several figures that agree, or a second attempt."""
+    worst = shortfalls[0]
+    figures = [each for each in worst.result.measurements if each.role in TIMED and each.gpu == worst.measurement.gpu]
+    needed = min(rule_of(worst.measurement.area).least_outliers, len(figures))
+    return worst.result.attempts < 2 and len(shortfalls) < needed
 
 
 def _evidence(shortfalls: list[_Shortfall]) -> str:
@@ -87,33 +95,3 @@ def _evidence(shortfalls: list[_Shortfall]) -> str:
     if len(others) > _NAMED_METRICS:
         evidence += f" and {len(others) - _NAMED_METRICS} more"
     return evidence
-
-
-def judge_references(run: Run, figures: list[Figure]) -> Iterator[Finding]:
-    """Say which GPUs' speeds the catalogue should have bounded, and could not."""
-    uncompared: dict[str, set[int]] = defaultdict(set)
-    for figure in figures:
-        gpu = run.inventory.gpu(figure.gpu)
-        if gpu and (reason := _why_uncompared(run, gpu, figure)):
-            uncompared[reason].add(gpu.index)
-    for reason, indices in uncompared.items():
-        listed = ", ".join(map(str, sorted(indices)))
-        subject, gpu_index = (f"GPU {listed}", min(indices)) if len(indices) == 1 else (f"GPUs {listed}", None)
-        message = f"{subject}: speed was measured but not compared with a data sheet, because {reason}."
-        action = "Compare it with like nodes by `nodeproof diagnose`, or set your own marks under `limits: required`."
-        yield Finding("no-reference", "info", message, action, gpu=gpu_index)
-
-
-def _why_uncompared(run: Run, gpu: Gpu, figure: Figure) -> str | None:
-    reference = find_reference(figure.measurement.reference)
-    if reference is None or reference.kind not in ("datasheet", "pcie"):
-        return None
-    if run.simulated:
-        return "the CPU stood in for the GPU"
-    if gpu.mig or gpu.virtual:
-        return f"{'a MIG slice' if gpu.mig else 'a vGPU'} is only a part of a GPU"
-    if comparable_model(gpu) is None:
-        return f"the catalogue has no {gpu.name}"
-    if not reference.holds_for(figure.result.settings):
-        return f"{figure.result.name} ran with smaller settings than the default"
-    return None

@@ -66,7 +66,7 @@ def load_findings(gpu: Gpu, series: Telemetry, loaded: Telemetry, limits: Limits
     else:
         if full_load and not events_under_load and not gpu.virtual:
             message = f"GPU {gpu.index} gave no clock event reasons under load, so throttling was not seen."
-            findings.append(Finding("not-seen", "warn", message, "Check that `nvidia-smi -q -d PERFORMANCE` works."))
+            findings.append(Finding.not_tested("not-seen", message, "Check that `nvidia-smi -q -d PERFORMANCE` works."))
         hottest = max(temperatures, default=0)
         findings += _throttling_findings(gpu, series.readable("clock_events"), events_under_load, hottest, limits)
     return [replace(finding, gpu=gpu.index, pci=gpu.pci) for finding in findings]

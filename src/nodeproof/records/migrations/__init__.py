@@ -5,6 +5,7 @@ from typing import Any
 from nodeproof.records.migrations.fleet_notes import observe_fleet_notes
 from nodeproof.records.migrations.health import translate_health
 from nodeproof.records.migrations.metrics import declare_metrics
+from nodeproof.records.migrations.statements import mark_stated_incomplete, mark_unread_kernel_log
 
 
 def migrate_run(document: dict[str, Any]) -> None:
@@ -12,3 +13,5 @@ def migrate_run(document: dict[str, Any]) -> None:
     declare_metrics(document)
     observe_fleet_notes(document)
     translate_health(document)
+    mark_unread_kernel_log(document)
+    mark_stated_incomplete(document)

@@ -1,6 +1,5 @@
 """A run's figures beside their expected values: a table for the GPUs, and a line for any other check."""
 
-import statistics
 from collections import defaultdict
 
 from rich.table import Table
@@ -116,7 +115,11 @@ def _expected(measurements: list[Measurement]) -> str:
     first = known[0]
     is_whole = first.role == "share" and first.expected == 1
     at_least = ">=" if first.expected_from == "floor" and not is_whole else ""
-    return at_least + figure(statistics.median(measurement.expected or 0 for measurement in known), first.unit)
+    return at_least + _range([measurement.expected or 0 for measurement in known], first.unit)
+
+
+def _range(values: list[float], unit: str) -> str:
+    return " to ".join(dict.fromkeys([figure(min(values), unit), figure(max(values), unit)]))
 
 
 def _span(measurements: list[Measurement]) -> str:
@@ -124,8 +127,6 @@ def _span(measurements: list[Measurement]) -> str:
     if not all(measurement.verified for measurement in measurements):
         return "WRONG"
     first = measurements[0]
-    values = sorted(measurement.value for measurement in measurements)
-    ends = dict.fromkeys([figure(values[0], first.unit), figure(values[-1], first.unit)])
-    text = f"{' to '.join(ends)} {_unit(first)}".rstrip()
+    text = f"{_range([measurement.value for measurement in measurements], first.unit)} {_unit(first)}".rstrip()
     expected = _expected(measurements)
     return f"{text} (expected {expected})" if expected else text

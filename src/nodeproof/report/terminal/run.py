@@ -49,10 +49,7 @@ def print_run(console: Console, run: Run, saved: Path | None = None) -> None:
 
 
 def _headline(run: Run) -> str:
-    meaning = _MEANINGS[run.verdict]
-    if run.verdict == "pass" and all(result.status == "not-applicable" for result in run.checks):
-        meaning = "nothing was tested, as none of these checks applies here"
-    headline = f"{run.node}: {meaning}"
+    headline = f"{run.node}: {_MEANINGS[run.verdict]}"
     if run.injected:
         headline += f" [INJECTED FAULT: {run.injection}]"
     if run.simulated:

@@ -11,7 +11,7 @@ from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check, Stage
 from nodeproof.ingest import kernel_log
 from nodeproof.probes import kmsg
-from nodeproof.records.facts import KERNEL_EVENTS
+from nodeproof.records.facts import KERNEL_EVENTS, KERNEL_LOG_UNREAD
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ def run(context: Context, settings: Settings) -> None:
     else:
         message = "The kernel log cannot be read by this user, so Xid and machine-check errors were not seen."
         context.observe("note", "not-seen", message, "Run `sudo dmesg | nodeproof triage -`, or join the group adm.")
+        context.fact(KERNEL_LOG_UNREAD, True)
         return
     context.fact("lines", log.lines)
     context.fact(KERNEL_EVENTS, log.events)

@@ -1,0 +1,107 @@
+"""What a later run clears, in `diagnose` and in `compare`, and what it does not."""
+
+import pytest
+from helpers.fleet_runs import make_run, save_runs, troubles
+
+from nodeproof.judge.fleet.compare import compare
+from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_fleet, load_series
+from nodeproof.records.results import Finding, Measurement, Result
+
+
+def run(day, node="a", **fields):
+    return make_run(node, day=day, gpus=2, **fields)
+
+
+def erring(day, code="wrong-answer", gpu=1, node="a"):
+    wrong = run(day, node)
+    wrong.checks[1].observed.append(Finding(code, "fail", "It erred.", gpu=gpu, check="gpu.gemm"))
+    return wrong
+
+
+def host_only(day):
+    later = run(day, only=[])
+    copy = Measurement(metric="copy", value=50, unit="GB/s", better="higher", verified=True, area="host")
+    later.checks.append(Result(name="host.memory", target="host", status="passed", measurements=[copy]))
+    return later
+
+
+def busy(day):
+    stopped = run(day)
+    for result in stopped.checks:
+        result.status, result.cause, result.measurements = "error", "gpu-busy", []
+    return stopped
+
+
+@pytest.fixture
+def state(tmp_path):
+    return lambda *runs: troubles(diagnose(load_fleet([save_runs(tmp_path, runs)])).diagnosis)
+
+
+@pytest.fixture
+def change(tmp_path):
+    def compared(old, new):
+        return troubles(compare(load_series([save_runs(tmp_path / "old", old), save_runs(tmp_path / "new", new)])))
+
+    return compared
+
+
+@pytest.mark.parametrize("code", ["wrong-answer", "memory-error", "copy-corrupted", "not-repeatable", "a-site-s-own"])
+@pytest.mark.parametrize("gpu", [1, None])
+def test_no_clean_run_clears_a_wrong_answer(state, change, code, gpu):
+    clean = run(3)
+    clean.checks[1].observed.append(Finding(code, "info", "A remark with the same code.", gpu=gpu, check="gpu.gemm"))
+    assert state(erring(1, code, gpu), run(2), clean) == {"a": ("fail", [(code, gpu)])}
+    assert change([erring(1, code, gpu)], [run(2)]) == {"a": ("fail", [(code, gpu)])}
+
+
+def test_a_new_card_clears_a_wrong_answer(state, change):
+    repaired = run(2)
+    repaired.inventory.gpus[1].uuid = "GPU-new"
+    assert state(erring(1), repaired) == change([erring(1)], [repaired]) == {}
+
+
+def test_a_wrong_answer_follows_its_card_to_another_slot(state):
+    swapped = run(2)
+    first, second = swapped.inventory.gpus
+    first.uuid, second.uuid = second.uuid, first.uuid
+    assert state(erring(1), swapped) == {"a": ("fail", [("wrong-answer", 0)])}
+
+
+def test_a_clean_run_clears_what_can_be_mended(state):
+    assert state(erring(1, "precision-lost"), run(2, speed={"gpu.gemm": 0.5}), run(3)) == {}
+
+
+def test_only_a_whole_result_takes_the_place_of_a_fault(state):
+    verdict, findings = state(run(1, speed={("gpu.gemm", 1): 0.5}), busy(2))["a"]
+    assert (verdict, findings[0]) == ("fail", ("slow-compute", 1))
+
+
+def test_a_run_of_another_gpu_clears_nothing(state):
+    other = run(2)
+    other.checks = [result for result in other.checks if result.gpu == 0]
+    assert state(run(1, speed={("gpu.gemm", 1): 0.5}), other) == {"a": ("fail", [("slow-compute", 1)])}
+
+
+def test_a_run_of_the_host_does_not_close_a_gap_in_the_gpus(state):
+    assert state(busy(1), host_only(2))["a"][0] == "incomplete"
+    assert state(run(3)) == {}
+
+
+def test_runs_are_ordered_by_time_and_not_by_its_spelling(state):
+    earlier, later = run(1), run(1, speed={("gpu.gemm", 1): 0.5})
+    earlier.started, later.started = "2026-12-01T12:00:00+09:00", "2026-12-01T05:00:00+00:00"
+    assert state(earlier, later) == {"a": ("fail", [("slow-compute", 1)])}
+
+
+def test_compare_passes_no_new_node_s_fault_and_no_standing_one(change):
+    slow = {("gpu.gemm", 1): 0.5}
+    found = change([run(1), run(1, "b", speed=slow)], [run(2), run(2, "b", speed=slow), erring(2, node="c")])
+    assert found == {"b": ("fail", [("slow-compute", 1)]), "c": ("fail", [("wrong-answer", 1)])}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(busy(1), busy(2)), (busy(1), run(2)), (host_only(1), run(2)), (run(2), run(1))]
+)
+def test_compare_passes_no_pair_with_nothing_to_compare_or_out_of_order(change, old, new):
+    assert change([old], [new])["a"][0] == "incomplete"
