@@ -1,22 +1,42 @@
 import gzip
 import json
+from functools import partial
 
 import pytest
 from helpers.bert_parts import invoke
 
 from nodeproof.errors import InputError
 from nodeproof.ingest.mlperf import read_log
+from nodeproof.report.mlperf_scores import REQUIRED_RUNS
 
 
 def record(key, value=None, seconds=0, **metadata):
     return ":::MLLOG " + json.dumps({"time_ms": 1000 * seconds, "key": key, "value": value, "metadata": metadata})
 
 
-def log_text(seconds=600, ranks=4, status="success", platform="1xBox"):
-    lines = ["Beginning trial 1", *[record("init_start")] * ranks, record("submission_benchmark", "bert")]
-    lines += [record("submission_org", "Org"), record("submission_platform", platform), record("run_start", seconds=30)]
-    lines += [record("loss", float("nan")), record("eval_accuracy", 0.7201), record("train_samples", 2_400_000)]
-    return "\n".join([*lines, record("run_stop", seconds=30 + seconds, status=status), ""])
+def log_text(seconds=600, ranks=4, status="success", platform="1xBox", benchmark="bert", start=0):
+    note = partial(record, seconds=start)
+    lines = ["Beginning trial 1", *[note("init_start")] * ranks, note("submission_benchmark", benchmark)]
+    lines += [
+        note("submission_org", "Org"),
+        note("submission_platform", platform),
+        note("run_start", seconds=start + 30),
+    ]
+    lines += [note("loss", float("nan")), note("eval_accuracy", 0.7201), note("train_samples", 2_400_000)]
+    return "\n".join([*lines, note("run_stop", seconds=start + 30 + seconds, status=status), ""])
+
+
+def write_runs(folder, times, name="result_{}.txt", **options):
+    """In the order in which they ran. None did not reach the target."""
+    folder.mkdir(exist_ok=True)
+    paths = [folder / name.format(run) for run in range(len(times))]
+    for run, (path, seconds) in enumerate(zip(paths, times, strict=True)):
+        path.write_text(log_text(seconds or 1, status="success" if seconds else "aborted", start=run, **options))
+    return paths
+
+
+def scored(*paths):
+    return [score["seconds"] for score in report(*paths)["scores"]]
 
 
 def report(*arguments):
@@ -56,9 +76,76 @@ def test_what_a_log_does_not_say_is_not_guessed(tmp_path):
 def test_ten_runs_give_a_score_unless_two_failed(tmp_path):
     for run, seconds in enumerate([100, *[600] * 4, *[660] * 4, 50]):
         (tmp_path / f"result_{run}.txt").write_text(log_text(seconds, status="aborted" if run == 9 else "success"))
-    assert report(tmp_path)["scores"] == [{"organisation": "Org", "platform": "1xBox", "runs": 10, "seconds": 630}]
+    (score,) = report(tmp_path)["scores"]
+    assert [score[key] for key in ("organisation", "platform", "runs", "seconds")] == ["Org", "1xBox", 10, 630]
     (tmp_path / "result_0.txt").write_text(log_text(status="aborted"))
     assert report(tmp_path)["scores"] == []
+
+
+def test_each_folder_is_a_result_of_its_own(tmp_path):
+    write_runs(tmp_path / "a", [1118] * 10)
+    write_runs(tmp_path / "a", [1118] * 10, name="launcher_{}.log")
+    write_runs(tmp_path / "b", [348] * 10)
+    assert scored(tmp_path / "a", tmp_path / "b") == [1118, 348]
+    assert scored(*write_runs(tmp_path / "c", [1] * 5), *write_runs(tmp_path / "d", [1] * 5)) == []
+
+
+def test_gathered_logs_of_two_systems_are_not_mixed(tmp_path):
+    write_runs(tmp_path, [100] * 10, name="a{}.log", platform="a")
+    write_runs(tmp_path, [200] * 10, name="b{}.log", platform="b")
+    assert scored(tmp_path) == [100, 200]
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "times", "expected"),
+    [
+        ("bert", [100] * 9, []),
+        ("bert", [900, 900, *[100] * 10], [100]),  # the windows score 200, 100 and 100
+        ("bert", [*[100] * 9, 900, 900, 900], [200]),
+        ("bert", [None, None, *[100] * 10], [100]),
+        ("bert", [*[100] * 5, None, None, *[100] * 5], []),
+        ("resnet", [1, 20, 30, 40, None], [30]),
+        ("gpt3", [1, 20, 300], [20]),
+        ("unet3d", [*[1] * 4, *[50] * 32, *[None] * 4], [50]),
+        ("unet3d", [50] * 39, []),
+        ("unheard_of", [50] * 10, []),
+    ],
+)
+def test_the_benchmark_sets_the_window_of_runs(tmp_path, benchmark, times, expected):
+    write_runs(tmp_path, times, benchmark=benchmark)
+    assert scored(tmp_path) == expected
+
+
+def test_a_score_is_scaled(tmp_path):
+    paths = write_runs(tmp_path, [600] * 10)
+    (tmp_path / "scaling.json").write_text('{"scaling_factor": 1.05}')
+    assert scored(*paths) == [630]
+    assert "scaled by 1.05" in invoke("report", *paths).stdout
+    (tmp_path / "scaling.json").write_text('{"scaling_factor": 0}')
+    with pytest.raises(InputError, match=r"scaling\.json: does not give"):
+        report(*paths)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("benchmark", ["bert", "ssd", "unet3d"])
+def test_scores_equal_mlperfs_own(tmp_path, benchmark):
+    from mlperf_logging.benchmark_meta import get_result_file_counts
+    from mlperf_logging.result_summarizer.result_summarizer import _compute_olympic_average
+
+    counts = get_result_file_counts("training")
+    assert all(counts[name] == runs for name, runs in REQUIRED_RUNS.items() if name in counts)
+    times = [100 + run * run for run in range(counts[benchmark] - 1)]
+    write_runs(tmp_path, [*times, None], benchmark=benchmark)
+    theirs = _compute_olympic_average(times, 1, 4 if benchmark == "unet3d" else 1)
+    assert scored(tmp_path) == [pytest.approx(theirs, abs=1e-3)]
+
+
+@pytest.mark.parametrize(("epoch_num", "sequences"), [(3_000_000, 3_000_000), (1, None)])
+def test_a_budget_of_samples_is_not_what_was_trained_on(tmp_path, epoch_num, sequences):
+    lines = [record("submission_benchmark", "bert"), record("run_start"), record("train_samples", 4_000_000)]
+    lines += [record("eval_accuracy", 0.7204, epoch_num=epoch_num), record("run_stop", seconds=9, status="success")]
+    (path := tmp_path / "a.log").write_text("\n".join(lines))
+    assert read_log(path).sequences == sequences
 
 
 @pytest.mark.parametrize(

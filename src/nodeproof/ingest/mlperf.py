@@ -2,25 +2,24 @@
 
 import contextlib
 import json
-import math
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import GIB, MIB, read_lines
+from nodeproof.support.files import GIB, MIB, read_lines, read_text
 
 NOTICE_KEY = "nodeproof_notice"
 RANKS_KEY = "nodeproof_ranks"
 RATED_BENCHMARK = "bert"  # the others log the size of the data set where it logs the sequences that it trained on
+SCALING_FILE = "scaling.json"  # beside the logs of a result that converged faster than the reference
 _EVENT_MARK = ":::MLLOG"
 _SYSTEM_MARK = ":::SYSJSON"
-_SCORED_RUNS = 10  # BERT's number
+_MOST_EPOCHS = 1000  # above it, an evaluation's epoch_num counts sequences
 _Parsed = TypeVar("_Parsed")
 
 
@@ -39,14 +38,13 @@ class TrainingLog:
     sequences_per_second_per_gpu: float | None
     accuracy: float | None
     notice: str
+    started_ms: float  # since 1970
+    scaling_factor: float  # of its folder's score
 
 
-@dataclass(frozen=True, kw_only=True)
-class Score:
-    organisation: str
-    platform: str
-    runs: int
-    seconds: float
+@dataclass
+class _Scaling:
+    scaling_factor: Annotated[float, Meta(gt=0, le=1000)]
 
 
 @dataclass
@@ -79,7 +77,7 @@ def read_log(path: Path) -> TrainingLog:
     status, seconds = _ending(content, path)
     gpus = _count_gpus(content)
     benchmark = content.text("submission_benchmark")
-    sequences = content.number("train_samples") if benchmark == RATED_BENCHMARK else None
+    sequences = _trained_sequences(content) if benchmark == RATED_BENCHMARK else None
     return TrainingLog(
         path=str(path),
         benchmark=benchmark,
@@ -94,7 +92,27 @@ def read_log(path: Path) -> TrainingLog:
         sequences_per_second_per_gpu=round(sequences / seconds / gpus, 1) if sequences and seconds and gpus else None,
         accuracy=content.number("eval_accuracy"),
         notice=content.text(NOTICE_KEY),
+        started_ms=min(event.time_ms for event in content.events.values()),
+        scaling_factor=_scaling_factor(path.parent / SCALING_FILE),
     )
+
+
+def _trained_sequences(content: _LogContent) -> float | None:
+    if stated := content.number("train_samples"):
+        return stated
+    evaluation = content.events.get("eval_accuracy")
+    metadata = (evaluation and evaluation.metadata) or {}
+    count = _positive(metadata.get("samples_count", metadata.get("epoch_num")))
+    return count if count and count > _MOST_EPOCHS else None
+
+
+def _scaling_factor(path: Path) -> float:
+    if not os.path.lexists(path):
+        return 1.0
+    try:
+        return msgspec.json.decode(read_text(path, MIB), type=_Scaling).scaling_factor
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"does not give MLPerf's scaling_factor: {error}", path) from error
 
 
 def _read_content(path: Path) -> _LogContent:
@@ -104,6 +122,8 @@ def _read_content(path: Path) -> _LogContent:
             content.system = _parse(line.partition(_SYSTEM_MARK)[2], dict[str, Any], path, number)
         for text in line.split(_EVENT_MARK)[1:]:  # ranks that share a file can land on one line
             event = _parse(text, _LogEvent, path, number)
+            if event.key == "eval_accuracy" and event.key not in content.events:
+                content.events.pop("train_samples", None)  # so early, it is the budget and not what was trained on
             if event.key != "run_start":
                 content.events[event.key] = event
             elif "run_stop" in content.events:
@@ -156,18 +176,3 @@ def _count_gpus(content: _LogContent) -> int | None:
     batch = content.number("global_batch_size")
     is_on_one_gpu = batch is not None and batch == content.number("d_batch_size")
     return 1 if is_on_one_gpu else None
-
-
-def scores(logs: Sequence[TrainingLog]) -> list[Score]:
-    """MLPerf's score for each system with enough runs: the mean time without the fastest and the slowest."""
-    by_system: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for log in logs:
-        if log.benchmark == RATED_BENCHMARK and not log.notice:
-            by_system[log.organisation, log.platform].append(log.time_to_train_seconds or math.inf)
-    found = []
-    for (organisation, platform), times in by_system.items():
-        kept = sorted(times)[1:-1]
-        if len(times) >= _SCORED_RUNS and math.inf not in kept:
-            seconds = round(statistics.mean(kept), 3)
-            found.append(Score(organisation=organisation, platform=platform, runs=len(times), seconds=seconds))
-    return found
