@@ -155,6 +155,14 @@ def test_a_folder_without_text_is_refused_and_leaves_nothing(tmp_path, content, 
     assert list(tmp_path.iterdir()) == [corpus]
 
 
+def test_undecodable_text_names_its_line(tmp_path):
+    (source := tmp_path / "a.txt").write_bytes("One.\nA café.\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"a\.txt, line 2: .*UTF-8"):
+        make_shards(source, tmp_path, None, 200, seed=0)
+    with pytest.raises(InputError, match=r"a\.txt, line 2: .*UTF-8"):
+        read_vocabulary(source)
+
+
 @pytest.mark.parametrize("size", [100, 2000])  # the smaller has no room for every character
 @pytest.mark.slow
 def test_the_same_text_always_gives_the_same_vocabulary(size):

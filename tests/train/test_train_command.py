@@ -36,6 +36,7 @@ def test_the_default_run_writes_a_log_that_mlperfs_checker_accepts(tmp_path):
     assert outcome["sequences_per_second"] > 0
     assert 10 < outcome["last_loss"] < outcome["first_loss"] < 11.5
     assert outcome["notice"].startswith("This is no MLPerf result: it used synthetic data and random weights")
+    assert [path.name for path in Path(outcome["log"]).parent.iterdir()] == ["result_0.txt"]  # no weights
     assert Path(outcome["log"]).read_text().count('"eval_accuracy"') >= 2
     checker = [sys.executable, "-m", "mlperf_logging.compliance_checker", "--usage", "training", "--ruleset", "1.1.0"]
     checked = subprocess.run([*checker, outcome["log"]], cwd=tmp_path, capture_output=True, text=True)
@@ -85,7 +86,7 @@ def test_an_interrupted_run_saves_and_resumes_as_if_unbroken(tmp_path):
         train(*flags, "--out", tmp_path / "broken")
     with pytest.raises(InputError, match="was saved with the global batch 4, not 8"):
         train(*flags, "--out", tmp_path / "broken", "--resume", "--accumulation", "2")
-    resumed, unbroken = train(*flags, "--out", tmp_path / "broken", "--resume"), train(*flags, "--out", tmp_path)
+    resumed, unbroken = train("--out", tmp_path / "broken", "--resume"), train(*flags, "--out", tmp_path)
     assert (resumed["last_loss"], resumed["sequences"]) == (unbroken["last_loss"], unbroken["sequences"])
     assert resumed["log"].endswith("result_1.txt")
     ours, theirs = saved(tmp_path / "broken"), saved(tmp_path)
@@ -203,7 +204,7 @@ def test_a_loss_that_is_not_finite_fails_and_is_not_saved(tmp_path):
         (["--text", "/no/such/text"], "/no/such/text: cannot be read"),
         (["--pretrained", "/no/such/model"], "/no/such/model: is not a folder"),
         (["--vocabulary", __file__], "is not a WordPiece vocabulary"),
-        (["--out", __file__], "cannot be made a folder"),
+        (["--out", __file__], "is no folder"),
         (["--resume"], "needs --out"),
     ],
 )

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from safetensors.torch import save
 from torch import Tensor
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import write_atomically
+from nodeproof.support.writing import OwnFile
+from nodeproof.train.encoding import decode, encode
+from nodeproof.train.job import TrainOptions
 from nodeproof.train.pretrained import open_tensors
 from nodeproof.workloads.bert.packing import Place
 from nodeproof.workloads.bert.shape import Shape
@@ -33,6 +36,8 @@ class SavedState:
     steps: int
     sequences: int
     places: list[Place]  # of every lane
+    options: TrainOptions | None = None  # the first release saved none
+    interrupted: bool = False
 
 
 def _tensors(trainer: Trainer) -> dict[str, Tensor]:
@@ -42,22 +47,32 @@ def _tensors(trainer: Trainer) -> dict[str, Tensor]:
     return {prefix + name: view for prefix, buffer in buffers.items() for name, view in weights.named(buffer).items()}
 
 
-def save_checkpoint(path: Path, trainer: Trainer, state: SavedState) -> None:
+def save_checkpoint(file: OwnFile, trainer: Trainer, state: SavedState) -> None:
     tensors = {name: view.to("cpu", copy=True) for name, view in _tensors(trainer).items()}
-    header = {"format": "pt", "nodeproof_format": _FORMAT, "state": msgspec.json.encode(state).decode()}
-    write_atomically(path, save(tensors, header))
+    header = {"format": "pt", "nodeproof_format": _FORMAT, "state": encode(state).decode()}
+    file.write(save(tensors, header))
+
+
+def read_state(path: Path) -> SavedState:
+    with open_tensors(path) as file:
+        return _state_in(file, path)
+
+
+def _state_in(file: Any, path: Path) -> SavedState:
+    header = file.metadata() or {}
+    if (version := header.get("nodeproof_format")) != _FORMAT:
+        newer = f"has format {version}; this nodeproof reads {_FORMAT}. Upgrade nodeproof"
+        raise InputError(newer if version else "is not a nodeproof checkpoint", path)
+    try:
+        state: SavedState = decode(header.get("state", ""), SavedState)
+    except msgspec.DecodeError as error:
+        raise InputError(f"is damaged: {error}", path) from error
+    return state
 
 
 def load_checkpoint(path: Path, trainer: Trainer, setting: RunIdentity) -> SavedState:
     with open_tensors(path) as file:
-        header = file.metadata() or {}
-        if (version := header.get("nodeproof_format")) != _FORMAT:
-            newer = f"has format {version}; this nodeproof reads {_FORMAT}. Upgrade nodeproof"
-            raise InputError(newer if version else "is not a nodeproof checkpoint", path)
-        try:
-            state = msgspec.json.decode(header.get("state", ""), type=SavedState)
-        except msgspec.DecodeError as error:
-            raise InputError(f"is damaged: {error}", path) from error
+        state = _state_in(file, path)
         for field in fields(setting):
             if (then := getattr(state.setting, field.name)) != (now := getattr(setting, field.name)):
                 what = field.name.replace("_", " ")

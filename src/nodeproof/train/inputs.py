@@ -98,5 +98,5 @@ def open_data(options: TrainOptions, files: TrainingFiles, shape: Shape) -> Trai
         training=training,
         evaluation=evaluation,
         evaluation_blocks=evaluation.blocks,
-        held_out=held_out is not None,
+        held_out=not training.overlaps(evaluation),
     )

@@ -6,8 +6,6 @@ from pathlib import Path
 from nodeproof.records.results import Verdict
 from nodeproof.workloads.bert.shape import Precision, Size
 
-CHECKPOINT = "checkpoint.safetensors"
-
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
@@ -22,8 +20,9 @@ class TrainOptions:
     eval_shards: Path | None = None
     steps: int = 100
     batch: int | None = None
-    accumulation: int = 1
+    accumulation: int | None = None
     ranks: int | None = None
+    cpu: bool = False
     precision: Precision | None = None
     learning_rate: float | None = None
     warmup_steps: int = 0
@@ -37,13 +36,22 @@ class TrainOptions:
     resume: bool = False
     seed: int = 0
 
+    @property
+    def has_real_data(self) -> bool:
+        return bool(self.text or self.shards)
+
+    @property
+    def keeps_weights(self) -> bool:
+        """Only a benchmark does not: its weights are worthless, and would take gigabytes in every run."""
+        return bool(self.has_real_data or self.pretrained or self.save_every or self.resume)
+
     def libraries(self) -> dict[str, str]:
         """The optional modules that it needs, each with the extra that installs it."""
         needed = {
             "mlperf_logging": True,
             "h5py": self.text or self.shards or self.eval_shards,
             "tokenizers": self.text,
-            "safetensors": self.pretrained or self.save_every or self.resume,
+            "safetensors": self.keeps_weights,
             "huggingface_hub": self.pretrained,
         }
         return {module: "train" for module, wanted in needed.items() if wanted}
@@ -53,7 +61,7 @@ class TrainOptions:
 class TrainResult:
     """The JSON document of `nodeproof train`. Rates leave out the first step, evaluation and saving."""
 
-    verdict: Verdict = "pass"  # "fail" if the loss was not finite, "incomplete" if the run was interrupted
+    verdict: Verdict = "pass"  # "fail" if the training diverged, "incomplete" if the run was interrupted
     message: str = ""
     sequences_per_second: float = 0.0  # of all ranks together
     tokens_per_second: float = 0.0

@@ -7,7 +7,7 @@ from pathlib import Path
 from mlperf_logging.mllog.mllog import MLLogger
 
 from nodeproof.ingest.mlperf import NOTICE_KEY, RANKS_KEY
-from nodeproof.support.files import unwritable
+from nodeproof.support.writing import append, claim
 from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.workloads.bert.recipe import Recipe
 
@@ -32,6 +32,7 @@ class MlperfLogWriter:
         """`began` is the time of day at which the process started to prepare."""
         self._log.event("cache_clear", False, time_ms=int(1000 * began))  # that would need root
         self._log.start("init_start", time_ms=int(1000 * began))
+        accumulation = options.accumulation or 1
         facts = {
             "submission_benchmark": "bert",
             "submission_org": "unofficial",
@@ -41,9 +42,9 @@ class MlperfLogWriter:
             NOTICE_KEY: outcome.notice,
             RANKS_KEY: outcome.ranks,
             "seed": options.seed,
-            "global_batch_size": outcome.batch * outcome.ranks * options.accumulation,
+            "global_batch_size": outcome.batch * outcome.ranks * accumulation,
             "d_batch_size": outcome.batch,
-            "gradient_accumulation_steps": options.accumulation,
+            "gradient_accumulation_steps": accumulation,
             "opt_base_learning_rate": recipe.learning_rate,
             "opt_epsilon": recipe.epsilon,
             "opt_learning_rate_training_steps": recipe.steps,
@@ -71,23 +72,15 @@ class MlperfLogWriter:
         self._log.end("run_stop", metadata={"status": "success" if reached_target else "aborted"})
 
 
-class _NewFile(logging.Handler):
+class _Appender(logging.Handler):
     """logging's own file handler answers a full disk with a traceback for each record, and goes on."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
-        self._write("x", "")
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._write("a", f"{self.format(record)}\n")
-
-    def _write(self, mode: str, text: str) -> None:
-        try:
-            with self._path.open(mode, encoding="utf-8") as file:
-                file.write(text)
-        except OSError as error:
-            raise unwritable(self._path, error) from error
+        append(self._path, f"{self.format(record)}\n".encode())
 
 
 def open_log(folder: Path | None) -> MlperfLogWriter:
@@ -97,6 +90,6 @@ def open_log(folder: Path | None) -> MlperfLogWriter:
         logger.addHandler(logging.NullHandler())
         return MlperfLogWriter(logger, None)
     paths = (folder / f"result_{number}.txt" for number in itertools.count())
-    path = next(path for path in paths if not path.exists())
-    logger.addHandler(_NewFile(path))
+    path = next(path for path in paths if claim(path))
+    logger.addHandler(_Appender(path))
     return MlperfLogWriter(logger, path)

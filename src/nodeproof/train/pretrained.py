@@ -1,7 +1,9 @@
 """BERT checkpoints in Hugging Face's format, from a folder or by name."""
 
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,12 +14,18 @@ from safetensors import SafetensorError, safe_open
 
 from nodeproof.errors import InputError
 from nodeproof.support.files import MIB, read_text
+from nodeproof.support.secrets import hide_in_text
 from nodeproof.train.vocabulary import FILE_NAME
 from nodeproof.workloads.bert.shape import Shape
 from nodeproof.workloads.bert.weights import Weights
 
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
+_HUB = "hf://"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_GOOGLES_BERT = re.compile(
+    r"(google-bert/|google/bert_).+|bert-(base|large)-((multilingual-|german-)?(un)?cased(-whole-word-masking)?|chinese)"
+)
 _HEADS = ("cls.", "bert.pooler.")
 _Width = Annotated[int, Meta(ge=1, le=1 << 20)]
 
@@ -35,22 +43,38 @@ class _Config:
     layer_norm_eps: Annotated[float, Meta(le=1e-11)] = 1e-12
 
 
-def locate(name: str) -> Path:
+def locate(given: str) -> Path:
     """A local folder, or else the Hub's model of that name, downloaded once."""
-    if Path(name).is_dir():
-        return Path(name)
-    if Path(name).exists() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
-        raise InputError(f"is not a folder with {_CONFIG} and {_WEIGHTS}", name)
+    if os.path.isdir(given):  # noqa: PTH112 (it never raises)
+        return Path(given)
     from huggingface_hub import hf_hub_download, snapshot_download
 
+    name = given.removeprefix(_HUB)
+    if not _HUB_NAME.fullmatch(name):
+        raise InputError(f"is not a folder with {_CONFIG} and {_WEIGHTS}", hide_in_text(given))
+    if name == given and not _is_known_on_the_hub(name):
+        raise InputError(f"is not a folder. For a model on Hugging Face, write {_HUB}{name}", given)
     try:
         read_shape(Path(hf_hub_download(name, _CONFIG)).parent)  # before gigabytes of some other model arrive
         return Path(snapshot_download(name, allow_patterns=[_CONFIG, _WEIGHTS, FILE_NAME]))
     except InputError:
         raise
     except Exception as error:  # the Hub's errors derive from whichever HTTP library it uses
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"is no folder, and could not be fetched from Hugging Face: {reason}", name) from error
+        reason = hide_in_text(str(error).strip().partition("\n")[0])
+        raise InputError(f"could not be fetched from Hugging Face: {reason}", given) from error
+
+
+def _is_known_on_the_hub(name: str) -> bool:
+    """Any other name could be a mistyped folder, which must not leave this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if os.path.lexists(name.partition("/")[0]):
+        return False
+    if _GOOGLES_BERT.fullmatch(name):
+        return True
+    with suppress(ValueError, OSError):  # the Hub's own rules for a name are stricter
+        return isinstance(try_to_load_from_cache(name, _CONFIG), str)
+    return False
 
 
 def read_shape(folder: Path) -> Shape:

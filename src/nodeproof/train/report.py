@@ -8,9 +8,9 @@ def outcome_text(outcome: TrainResult) -> str:
     rows = {
         "Model": f"BERT, {outcome.parameters:,} parameters, {outcome.precision}, on {outcome.ranks} x {outcome.device}",
         "Data": f"{outcome.data}; batch {outcome.batch}",
-        "Speed": _speed(outcome),
-        "Compute": _compute(outcome),
-        "Loss": f"{outcome.first_loss:.3f} to {outcome.last_loss:.3f} at step {outcome.steps:,}",
+        "Speed": _speed(outcome) if outcome.sequences_per_second else None,
+        "Compute": _compute(outcome) if outcome.sequences_per_second else None,
+        "Loss": _loss(outcome),
         "Accuracy": _accuracy(outcome),
         "Log": outcome.log,
         "Shards": outcome.shards,
@@ -33,6 +33,12 @@ def _compute(outcome: TrainResult) -> str:
         text += " for each rank"
     shares = {outcome.precision: outcome.share_of_peak, "bf16": outcome.share_of_bf16_peak}
     return text + "".join(f", {share:.1%} of the {name} peak" for name, share in shares.items() if share)
+
+
+def _loss(outcome: TrainResult) -> str | None:
+    if outcome.first_loss is None:
+        return None
+    return f"{outcome.first_loss:.3f} to {outcome.last_loss:.3f} at step {outcome.steps:,}"
 
 
 def _accuracy(outcome: TrainResult) -> str | None:

@@ -1,6 +1,8 @@
 """MLPerf's HDF5 shards: stream them, padded or of variable length, and write them."""
 
+import filecmp
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -37,6 +39,15 @@ class Shards:
         self.blocks = int(self._blocks.sum())
         listing = [(file.name, int(count)) for file, count in zip(self._paths, counts, strict=True)]
         self.identity = hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+
+    def overlaps(self, other: "Shards") -> bool:
+        """Whether a file is in both, under any name or as a copy."""
+        with _reading(other._paths[0].parent):
+            by_size = defaultdict[int, list[Path]](list)
+            for path in self._paths:
+                by_size[path.stat().st_size].append(path)
+            pairs = ((ours, theirs) for theirs in other._paths for ours in by_size[theirs.stat().st_size])
+            return any(ours.samefile(theirs) or filecmp.cmp(ours, theirs, shallow=False) for ours, theirs in pairs)
 
     def __call__(self, number: int) -> list[Example]:
         """A Source. Each epoch takes the shards in a new order, and each shard from start to end."""
@@ -135,7 +146,7 @@ def write_shard(path: Path, examples: Sequence[Example], vocabulary_size: int) -
     """In the variable-length form."""
     word = np.int16 if vocabulary_size <= 1 << 15 else np.int32
     columns = zip(*((one.tokens, one.segments, one.masked, one.labels) for one in examples), strict=True)
-    with h5py.File(path, "w", locking=False) as file:
+    with h5py.File(path, "x", locking=False) as file:
         for name, dtype, rows in zip(_SEQUENCES, (word, np.int8, np.int16, word), columns, strict=True):
             ragged = np.fromiter((row.astype(dtype) for row in rows), object)
             file.create_dataset(name, data=ragged, dtype=h5py.vlen_dtype(dtype))

@@ -13,6 +13,8 @@ import numpy as np
 
 from nodeproof.errors import InputError
 from nodeproof.support.files import GIB, MIB, looks_binary, open_text, read_lines, unwritable
+from nodeproof.support.writing import create, rename_new
+from nodeproof.train.folder import PARTIAL_SHARDS
 from nodeproof.train.shards import write_shard
 from nodeproof.train.vocabulary import FILE_NAME, learn_vocabulary, tokeniser
 from nodeproof.workloads.bert.examples import Example, Integers, Vocabulary, masked_example
@@ -46,13 +48,13 @@ def make_shards(path: Path, out: Path, tokens: list[str] | None, learn_size: int
         return folder
     tokens = tokens or learn_vocabulary(islice(_passages(files), _LEARNING_PASSAGES), learn_size)
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch:
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_SHARDS, dir=out) as scratch:
             partial = Path(scratch) / "shards"
             partial.mkdir()
-            (partial / FILE_NAME).write_text("".join(f"{token}\n" for token in tokens), encoding="utf-8")
+            create(partial / FILE_NAME, "".join(f"{token}\n" for token in tokens).encode())
             if not _write_shards(partial, _passages(files), tokens, np.random.default_rng(seed)):
                 raise InputError("holds no text to train on", path)
-            partial.rename(folder)
+            rename_new(partial, folder)
     except OSError as error:
         raise unwritable(out, error) from error
     return folder
@@ -94,7 +96,7 @@ def _passages(files: list[Path]) -> Iterator[str]:
     for file in files:
         lines: list[str] = []
         size = 0
-        for line in read_lines(file, line_limit=64 * MIB, size_limit=1024 * GIB):
+        for line in read_lines(file, line_limit=64 * MIB, size_limit=1024 * GIB, strict=True):
             for piece in _LINE_PIECE.findall(line):
                 lines.append(piece)
                 size += len(piece) + 1

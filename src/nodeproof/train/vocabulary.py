@@ -14,7 +14,7 @@ _MAX_TOKENS = 1_000_000
 
 
 def read_vocabulary(path: Path) -> list[str]:
-    tokens = [line.strip(" \t") for line in read_lines(path, line_limit=MIB, size_limit=32 * MIB)]
+    tokens = [line.strip(" \t") for line in read_lines(path, line_limit=MIB, size_limit=32 * MIB, strict=True)]
     while tokens and not tokens[-1]:
         tokens.pop()
     if absent := [token for token in _NEEDED if token not in tokens]:

@@ -2,7 +2,11 @@
 
 import math
 import os
+import threading
 import time
+from contextlib import nullcontext
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -14,7 +18,7 @@ from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import CannotTest, InputError, unknown_name
 from nodeproof.support.extras import install_command, missing
 from nodeproof.support.text import printable
-from nodeproof.train.job import CHECKPOINT, TrainOptions
+from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.train.report import outcome_text
 from nodeproof.workloads.bert.shape import PACK_SEQUENCES, Precision, Size
 
@@ -31,12 +35,13 @@ def _path(text: str) -> Any:
 
 @command.command()
 def bert(
+    context: typer.Context,
     size: Annotated[
         str | None,
         typer.Option(metavar="tiny|base|large", help="By default large, base on a small GPU, tiny on a CPU."),
     ] = None,
     pretrained: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Start from a Hugging Face checkpoint: a folder or a name.")
+        str | None, typer.Option(metavar="MODEL", help="Start from a Hugging Face checkpoint: a folder, or hf://NAME.")
     ] = None,
     text: Annotated[Path | None, _path("Plain text: a file or a folder. Its shards are saved in --out.")] = None,
     vocabulary: Annotated[Path | None, _path("A vocab.txt. By default the model's, or learnt from the text.")] = None,
@@ -48,11 +53,13 @@ def bert(
         int | None, _count("For each rank, in sequences of 256 tokens. Up to 96 by default.", 1, 2048)
     ] = None,
     accumulation: Annotated[
-        int, _count("Batches that each rank adds up for a step.", 1, 1024)
-    ] = TrainOptions.accumulation,
+        int | None, _count("Batches that each rank adds up for a step. By default 1.", 1, 1024)
+    ] = None,
     ranks: Annotated[int | None, _count("Processes on this node. By default one for each GPU.", 1, 64)] = None,
+    cpu: Annotated[bool, typer.Option("--cpu", help="Train on the CPU, though the machine has a GPU.")] = False,
     precision: Annotated[
-        str | None, typer.Option(metavar="fp32|bf16|fp8", help="By default the fastest that the GPU has.")
+        str | None,
+        typer.Option(metavar="fp32|bf16|fp8", help="By default bf16; for the synthetic benchmark, the fastest."),
     ] = None,
     learning_rate: Annotated[float | None, typer.Option(metavar="X", help="By default it suits the size.")] = None,
     warmup_steps: Annotated[int, _count("Steps over which the learning rate rises.", 0)] = TrainOptions.warmup_steps,
@@ -64,14 +71,16 @@ def bert(
     target: Annotated[float, typer.Option(metavar="X", help="Stop at this masked-LM accuracy.")] = TrainOptions.target,
     eval_every: Annotated[int | None, _count("Sequences between evaluations. By default MLPerf's rule.")] = None,
     eval_sequences: Annotated[int | None, _count("In an evaluation. By default 10,000, or 256 in fp32.")] = None,
-    save_every: Annotated[int | None, _count("Save a checkpoint every N steps, and when the run ends.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint in --out.")] = False,
+    save_every: Annotated[int | None, _count("Also save every N steps. Real training always saves at its end.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint in --out, with its settings.")
+    ] = False,
     seed: Annotated[int, _count("For weights, data and dropout.", 0)] = TrainOptions.seed,
     as_json: JsonFlag = False,
 ) -> None:
     """BERT pre-training in the manner of MLPerf. With no data given, it trains on synthetic sequences.
 
-    Exit status: 0 it ran to the end, 1 the loss was not finite, 2 bad input, 3 it was interrupted or could not run.
+    Exit status: 0 it ran to the end, 1 it diverged, 2 bad input, 3 it was interrupted or could not run.
     """
     began = time.time()
     if resume and out is None:
@@ -88,6 +97,7 @@ def bert(
         batch=batch,
         accumulation=accumulation,
         ranks=ranks,
+        cpu=cpu,
         precision=_one_of("precision", precision, Precision),
         learning_rate=learning_rate,
         warmup_steps=warmup_steps,
@@ -101,15 +111,12 @@ def bert(
         resume=resume,
         seed=seed,
     )
-    _validate(options)
+    _require_libraries(options)
     from nodeproof.checks.failures import HARDWARE_ERROR
-    from nodeproof.train.ranks import run_data_parallel
-    from nodeproof.train.run import train
 
     try:
-        outcome = run_data_parallel(
-            lambda group: train(options, group, _say, cancelled_by_signals, began), ranks, cancelled_by_signals
-        )
+        with cancelled_by_signals() as cancel:
+            outcome = _run(_resumed(options, context) if resume else options, cancel, began)
     except CannotTest as error:
         _say(f"nodeproof: {error}")
         exit_with("fail" if error.cause == HARDWARE_ERROR else "incomplete")
@@ -120,6 +127,35 @@ def bert(
     else:
         print(outcome_text(outcome))
     exit_with(outcome.verdict)
+
+
+def _resumed(options: TrainOptions, context: typer.Context) -> TrainOptions:
+    from nodeproof.train.checkpoint import read_state
+    from nodeproof.train.folder import latest_checkpoint
+    from nodeproof.train.ranks import is_under_torchrun
+    from nodeproof.train.resuming import resumed_options
+
+    saved = read_state(latest_checkpoint(options.out)).options
+    if saved is None:
+        return options
+    if is_under_torchrun():
+        saved = replace(saved, ranks=None)
+    sources = {field.name: context.get_parameter_source(field.name) for field in fields(options)}
+    named = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    options = resumed_options(saved, options, named)
+    _require_libraries(options)
+    return options
+
+
+def _run(options: TrainOptions, cancel: threading.Event, began: float) -> TrainResult | None:
+    _validate(options)
+    from nodeproof.train.folder import held
+    from nodeproof.train.ranks import holds_first_rank, run_data_parallel
+    from nodeproof.train.run import train
+
+    work = partial(train, options, say=_say, cancel=cancel, began=began)
+    with held(options.out) if holds_first_rank() else nullcontext():
+        return run_data_parallel(work, options.ranks, options.cpu, cancel)
 
 
 def _say(text: str) -> None:
@@ -148,8 +184,8 @@ def _validate(options: TrainOptions) -> None:
     }
     if broken := [rule for rule, kept in rules.items() if not kept]:
         raise InputError(broken[0])
+
+
+def _require_libraries(options: TrainOptions) -> None:
     if absent := missing(options.libraries()):
         raise InputError(f"this needs {' and '.join(absent)}. Run: {install_command(*absent.values())}")
-    checkpoint = options.out / CHECKPOINT
-    if options.save_every and not options.resume and os.path.exists(checkpoint):  # noqa: PTH110 (it never raises)
-        raise InputError("would be overwritten. Add --resume, or choose another --out", checkpoint)

@@ -20,14 +20,14 @@ def default_size(device: Device) -> Size:
     return "large" if _has(device, "bf16") and device.memory().total >= 14 * GIB else "base"
 
 
-def choose_precision(device: Device, shape: Shape, wanted: Precision | None) -> Precision:
-    """The fastest that there is, unless the user has chosen."""
+def choose_precision(device: Device, shape: Shape, wanted: Precision | None, *, benchmark: bool = True) -> Precision:
+    """Unless the user has chosen, a benchmark takes the fastest. Weights that matter are not trusted to FP8."""
     narrow: tuple[Precision, ...] = ("fp8", "bf16")
     possible: list[Precision] = [*(name for name in narrow if shape.fusable and _has(device, name)), "fp32"]
     if wanted is not None and wanted not in possible:
         where = f"on the {device.name}" if shape.fusable else "in a model of these sizes"
         raise InputError(f"BERT cannot train in {wanted} {where}. Choose from: {', '.join(possible)}")
-    return wanted or possible[0]
+    return wanted or next(name for name in possible if benchmark or name != "fp8")
 
 
 def default_batch(device: Device, shape: Shape, precision: Precision) -> int:

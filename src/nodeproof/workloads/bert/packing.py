@@ -19,6 +19,9 @@ class Place:
     blocks: int = 0
     waiting: list[tuple[int, int]] = field(default_factory=list)  # a block's number, and an index in that block
 
+    def copy(self) -> "Place":
+        return Place(self.blocks, self.waiting.copy())
+
 
 class Lane:
     """Supplies one pack of every step, from its own share of the blocks.

@@ -44,7 +44,10 @@ class Step(NamedTuple):
 
 
 class Trainer:
-    """`tokens` is the size of a micro-batch. `all_reduce_sum` sums a tensor over the ranks, in place."""
+    """`tokens` is the size of a micro-batch. `all_reduce_sum` sums a tensor over the ranks, in place.
+
+    `before_micro_batch` takes its index, and may raise to abandon a step, which then changes no weight.
+    """
 
     def __init__(
         self,
@@ -55,10 +58,12 @@ class Trainer:
         *,
         graph: bool = True,
         all_reduce_sum: Callable[[Tensor], object] = lambda _: None,
+        before_micro_batch: Callable[[int], object] = lambda _: None,
     ) -> None:
         self.weights = weights
         self._recipe = recipe
         self._all_reduce_sum = all_reduce_sum
+        self._before_micro_batch = before_micro_batch
         self._device = Device(weights.values.device)
         self._encoder = None if precision == "fp32" else FusedEncoder(weights, fp8=precision == "fp8")
         self.optimiser = Lamb(weights, recipe, fused=self._encoder is not None)
@@ -95,7 +100,8 @@ class Trainer:
         self._make_room(micro_batches)
         self.weights.gradients.zero_()
         self._loss.zero_()
-        for batch in micro_batches:
+        for index, batch in enumerate(micro_batches):
+            self._before_micro_batch(index)
             self._input.copy_(self._upload(batch, self._slots))
             if self._replay_graph is None:
                 self._accumulate()
@@ -104,6 +110,12 @@ class Trainer:
         self._all_reduce_sum(self.weights.gradients)
         self._all_reduce_sum(self._loss)
         return self._loss
+
+    def trial_loss(self, examples: Sequence[Example]) -> float:
+        """The loss of the present weights, which stay as they are. NaN if anything in the state is not finite."""
+        loss = self.find_gradients([examples]).item()
+        buffers = (self.weights.values, self.weights.gradients, self.optimiser.means, self.optimiser.squares)
+        return loss if all(math.isfinite(buffer.sum().item()) for buffer in buffers) else math.nan
 
     def accuracy(self, batches: Iterable[Sequence[Example]]) -> tuple[float, int]:
         """The share of masked tokens that are predicted right, and the number of sequences, over all ranks."""
