@@ -14,9 +14,9 @@ import typer
 
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
-from nodeproof.cli.state_folder import default_folder
 from nodeproof.errors import CannotTest, InputError, unknown_name
 from nodeproof.support.extras import install_command, missing
+from nodeproof.support.state_folder import default_folder
 from nodeproof.support.text import printable
 from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.train.report import outcome_text
@@ -86,7 +86,7 @@ def bert(
     if resume and out is None:
         raise InputError("--resume needs --out, the folder with the checkpoint")
     options = TrainOptions(
-        out=out or default_folder().with_name("train") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}",
+        out=out or default_folder("train") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}",
         size=_one_of("size", size, Size),
         pretrained=pretrained,
         text=text,
