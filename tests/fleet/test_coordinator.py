@@ -13,7 +13,8 @@ from helpers.fleet_simulation import SimulatedLauncher
 from nodeproof.fleet.agent.connections import ConnectionOptions
 from nodeproof.fleet.agent.protocol import ResultReady, RunPlanned
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
-from nodeproof.fleet.store import FleetPlan, Store
+from nodeproof.fleet.plan import FleetPlan
+from nodeproof.fleet.store import Store
 from nodeproof.fleet.verdict import with_repeat
 from nodeproof.judge.node import judge
 from nodeproof.records.results import Finding
@@ -21,8 +22,8 @@ from nodeproof.records.results import Finding
 NODES = [f"n{number}" for number in range(8)]
 
 
-def simulate(folder, answer, **more):
-    plan = FleetPlan(nodes=NODES, scan="none")
+def simulate(folder, answer, connection=None, **more):
+    plan = FleetPlan(nodes=NODES, scan="none", connection=connection or ConnectionOptions())
     diagnosis = run_fleet(SimulatedLauncher(NODES, answer), plan, Store(folder), **more).diagnosis
     return diagnosis, {node.node: node.verdict for node in diagnosis.nodes if node.verdict != "pass"}
 
@@ -38,7 +39,7 @@ def test_a_suspect_is_blamed_only_if_a_second_run_is_slow_too(tmp_path):
         slow = node in ("n1", "n3") or (node == "n2" and not options.only)
         return make_run(node, speed={("gpu.gemm", 5): 0.88} if slow else {}, only=["gpu.gemm", "gpu.launch"])
 
-    diagnosis, verdicts = simulate(tmp_path, answer, connection_options=ConnectionOptions(timeout=3))
+    diagnosis, verdicts = simulate(tmp_path, answer, connection=ConnectionOptions(timeout=3))
     assert verdicts == {"n1": "fail", "n3": "incomplete"}
     assert sorted(asked[8:]) == [(node, ["gpu.gemm"]) for node in ("n1", "n2", "n3")]
     assert diagnosis.simulated
@@ -55,7 +56,7 @@ def test_the_fan_out_bounds_the_nodes_at_work(tmp_path):
 
     observer = FleetObserver(working=start, finished=lambda node, *_: working.remove(node))
     _, verdicts = simulate(
-        tmp_path, lambda node, _: make_run(node), connection_options=ConnectionOptions(fanout=3), observer=observer
+        tmp_path, lambda node, _: make_run(node), connection=ConnectionOptions(fanout=3), observer=observer
     )
     assert (verdicts, most.total()) == ({}, 8)
     assert max(most) <= 6  # three more may start while the runs of three are being saved

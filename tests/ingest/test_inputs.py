@@ -110,3 +110,35 @@ def test_stack_passes_over_other_results_and_refuses_a_damaged_run(tmp_path):
     (tmp_path / "b.json").write_bytes(SAMPLES[readers.SAVED_RUNS][:200])
     with pytest.raises(InputError, match=r"b\.json, line 1: is cut short"):
         read_fleet([tmp_path])
+
+
+def test_a_linked_folder_is_read_once_and_a_broken_link_is_a_loss(tmp_path):
+    results = save_runs(tmp_path / "results", [make_run("n1", gpus=1)])
+    save_runs(tmp_path / "rack", [make_run("n2", gpus=1)])
+    save_runs(tmp_path / "unrelated", [make_run("n3", gpus=1)])
+    for name, target in {"rack": "../rack", "again": "../rack", "up": "..", "here": "."}.items():
+        (results / name).symlink_to(target)
+    table = load_fleet([results])
+    assert (sorted(node.name for node in table.nodes), table.findings) == (["n1", "n2"], [])
+    (results / "unmounted").symlink_to("../nothing")
+    assert [finding.code for finding in load_fleet([results]).findings] == ["lost-input"]
+
+
+def test_a_folder_is_one_of_logs_only_if_it_holds_no_results(tmp_path):
+    (tmp_path / "system").mkdir()
+    (tmp_path / "system/result_0.txt").write_text(':::MLLOG {"key": "run_start", "time_ms": 1, "value": null}\n')
+    (tmp_path / "system/scaling.json").write_text('{"scaling_factor": 1.1}')
+    assert forms_at(tmp_path) == forms_at(tmp_path / "system") == [readers.MLPERF_LOG]
+    save_runs(tmp_path / "system/nodes", [make_run("n1", gpus=1)])
+    assert forms_at(tmp_path) == forms_at(tmp_path / "system") == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b'"memory_bytes":null', b'"memory_bytes":1' + b"0" * 400), (b"Xeon", "Xéon".encode("cp1252"))]
+)
+def test_a_huge_number_or_an_undecodable_byte_costs_only_its_own_run(tmp_path, old, new):
+    first, second = (msgspec.json.encode(make_run(node, gpus=1)) for node in ("n1", "n2"))
+    (tmp_path / "runs.jsonl").write_bytes(first.replace(old, new) + b"\n" + second)
+    found = read_inputs([tmp_path], Wanted((readers.SAVED_RUNS,), ""))
+    run, damage = found
+    assert (run.run.node, damage.node, damage.line) == ("n2", "n1", 1)

@@ -18,6 +18,7 @@ def again(tmp_path):
     """The verdict and codes of a run once it has been saved, on which `judge` and `diagnose` must agree."""
 
     def verdict(run):
+        (tmp_path / "run.json").unlink(missing_ok=True)
         save_run(run, tmp_path / "run.json")
         own = judge(load_run(tmp_path / "run.json"))
         (node,) = diagnose(load_fleet([tmp_path / "run.json"])).diagnosis.nodes

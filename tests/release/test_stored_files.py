@@ -89,7 +89,7 @@ def test_stored_runs_are_reported_in_every_format(tmp_path):
     assert status == 1
     assert {path.suffix[1:] for path in tmp_path.iterdir()} == set(REPORT_ENDINGS)
     to_drain = {line for line in (tmp_path / "report.txt").read_text().splitlines() if not line.startswith("#")}
-    assert to_drain == {"hot", "node3", "node5"}
+    assert to_drain == {"hot", "node3"}
     gauges = ("nodeproof_fleet_verdict", "nodeproof_nodes", "nodeproof_node_fit", "nodeproof_findings")
     assert [gauge for gauge in gauges if gauge not in (tmp_path / "report.prom").read_text()] == []
 

@@ -12,7 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodeproof.errors import InputError
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.report import spreadsheets
 from nodeproof.report.formats import FORMATS, format_for
+from nodeproof.report.own_reports import REPORT
 
 NAMES = ['=HYPERLINK("http://x","y")', "</script><img src=x onerror=alert(1)>", 'a|b *c* [d](e) `f` \\"g"} &lt; _h_']
 SLOW = {("gpu.gemm", 1): 0.7}
@@ -67,7 +69,8 @@ def test_prometheus_labels_survive_its_parser():
 
 def test_the_list_for_a_scheduler_holds_only_real_bad_host_names():
     runs = [make_run("bad-1", speed=SLOW), make_run("part", only=["gpu.gemm"]), make_run("old", driver="1")]
-    assert written("nodes", runs) == b"bad-1\npart\n"
+    assert written("nodes", runs) == b"bad-1\n#incomplete:part\n"
+    assert written("nodes", [make_run("ALL", speed=SLOW)]) == b"#no-host-name:ALL\n"
     rehearsal = written("nodes", [make_run("fake", speed=SLOW, injected=True)]).splitlines()
     assert {line[:1] for line in rehearsal} == {b"#"}
     assert written("nodes", [make_run("ok[0-7] ok1", speed=SLOW)]) == b"#no-host-name:ok%5B0-7%5D%20ok1\n"
@@ -92,3 +95,19 @@ def test_the_format_comes_from_the_name_or_the_flag():
         format_for(Path("a.pdf"))
     with pytest.raises(InputError, match="Did you mean junit"):
         format_for(Path("a"), "junt")
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_report_is_known_by_its_content_but_a_list_of_nodes_is_not(kind):
+    assert bool(REPORT.recognise(awkward(kind))) == (kind != "nodes")
+
+
+def test_a_workbook_that_a_spreadsheet_program_saved_is_the_user_s():
+    openpyxl.load_workbook(io.BytesIO(awkward("excel"))).save(saved := io.BytesIO())
+    assert not REPORT.recognise(saved.getvalue())
+
+
+def test_what_a_sheet_cannot_hold_goes_on_in_another(monkeypatch):
+    monkeypatch.setattr(spreadsheets, "_SHEET_ROWS", 500)
+    book = openpyxl.load_workbook(io.BytesIO(awkward("excel")))
+    assert (book["Results"].max_row, book["Results 2"].max_row) == (500, 1 + 11 * 88 - 499)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.errors import InputError
 from nodeproof.judge.fleet.datasheet import name_gpus
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.saved import load_fleet
@@ -36,8 +35,3 @@ def read_table(paths: list[Path], gpu: str | None, traces: bool = False) -> Flee
 def assess(paths: list[Path], baseline: Path | None, gpu: str | None, traces: bool = False) -> Assessment:
     limits = None if baseline is None else load_baseline(baseline)
     return diagnose(read_table(paths, gpu, traces), limits)
-
-
-def refuse_overwrite(out: Path, inputs: list[Path]) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError("is one of the inputs. Choose another file for --out", out)

@@ -1,21 +1,29 @@
 """What the commands share: the --json flag and the exit status."""
 
 import sys
+from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
-import msgspec
 import typer
 
+from nodeproof.errors import InputError
 from nodeproof.records.results import EXIT_STATUS, Verdict
+from nodeproof.support.json_text import encode_json
+from nodeproof.support.text import printable
+
+_NOT_WRITTEN = 2
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 
 
 def print_json(document: object) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
+    sys.stdout.buffer.write(encode_json(document) + b"\n")
     sys.stdout.buffer.flush()
 
 
-def exit_with(verdict: Verdict) -> NoReturn:
-    raise typer.Exit(EXIT_STATUS[verdict])
+def exit_with(verdict: Verdict, unsaved: Sequence[InputError] = ()) -> NoReturn:
+    """What could not be saved is named. It changes only the status of a pass, so that a full disk hides no fault."""
+    for error in unsaved:
+        print(f"nodeproof: {printable(str(error))}", file=sys.stderr)
+    raise typer.Exit(EXIT_STATUS[verdict] or (_NOT_WRITTEN if unsaved else 0))

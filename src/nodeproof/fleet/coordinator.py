@@ -7,16 +7,16 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from nodeproof.fleet.agent.connections import ConnectionOptions, Connections
+from nodeproof.fleet.agent.connections import Connections
 from nodeproof.fleet.agent.protocol import CheckReply, CheckRequest, Endpoint, EndpointRequest
 from nodeproof.fleet.agent.session import IMPORT_SECONDS, NodeLost
 from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.fleet.links.collectives import LinkEnd
 from nodeproof.fleet.links.measure import find_endpoint, measure_link
 from nodeproof.fleet.links.schedule import full_scan, quick_scan
-from nodeproof.fleet.store import FleetPlan, Store
+from nodeproof.fleet.plan import FleetPlan
+from nodeproof.fleet.store import Store
 from nodeproof.fleet.verdict import conclude, slow_checks, with_repeat
-from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.fleet_run import FleetRun, LostNode
 from nodeproof.records.links import Link, Pair
@@ -47,8 +47,6 @@ def run_fleet(
     plan: FleetPlan,
     store: Store,
     *,
-    connection_options: ConnectionOptions | None = None,
-    baseline: Baseline | None = None,
     observer: FleetObserver | None = None,
     cancel: threading.Event | None = None,
 ) -> Assessment:
@@ -57,8 +55,8 @@ def run_fleet(
     run = FleetRun(nodes=plan.nodes, injected=plan.options.inject is not None)
 
     async def work() -> None:
-        async with Connections(launcher, connection_options) as connections:
-            coordinator = _Coordinator(connections, plan, store, baseline, observer or FleetObserver(), run)
+        async with Connections(launcher, plan.connection) as connections:
+            coordinator = _Coordinator(connections, plan, store, observer or FleetObserver(), run)
             task = asyncio.create_task(coordinator.carry_out())
             while not task.done() and not (cancel and cancel.is_set()):
                 await asyncio.wait([task], timeout=0.1)
@@ -70,7 +68,7 @@ def run_fleet(
     store.salvage(plan.nodes)  # what a coordinator that was killed left behind
     asyncio.run(work())
     store.salvage(plan.nodes)
-    return conclude(run, store, baseline)
+    return conclude(run, store, plan.baseline)
 
 
 @dataclass
@@ -78,7 +76,6 @@ class _Coordinator:
     connections: Connections
     plan: FleetPlan
     store: Store
-    baseline: Baseline | None
     observer: FleetObserver
     run: FleetRun
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
@@ -88,7 +85,7 @@ class _Coordinator:
         for node in set(self.plan.nodes) - set(self.connections.launcher.nodes):
             self.connections.lost[node] = NodeLost(node, "node-unreachable", "is no longer among the fleet's nodes")
         await self._stage("checking nodes", {node: partial(self._check, node) for node in waiting})
-        suspects = await asyncio.to_thread(slow_checks, self.store, self.baseline)
+        suspects = await asyncio.to_thread(slow_checks, self.store, self.plan.baseline)
         repeats = {node: partial(self._repeat, node, suspects[node]) for node in self._alive(suspects)}
         await self._stage("running slow nodes again", repeats)
         if self.plan.scan != "none" and len(self._alive(self.plan.nodes)) > 1:

@@ -1,44 +1,37 @@
 """The folder of a fleet's run. Everything is written as it arrives, so an interrupted run can be finished."""
 
 import contextlib
-import shutil
+import itertools
+import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, assert_never
+from typing import Any, assert_never
 
 import msgspec
 
-from nodeproof import __version__
 from nodeproof.errors import InputError
 from nodeproof.fleet.agent.protocol import EvidenceSaved, ResultReady, RunPiece, RunPlanned, RunRecord
-from nodeproof.fleet.links.measure import LinkTest
+from nodeproof.fleet.arriving import Arriving
+from nodeproof.fleet.plan import FLEET_FORMAT, FleetPlan
 from nodeproof.judge.node import judge
-from nodeproof.records.links import Link, NodeNotes
+from nodeproof.records.diagnosis import Assessment
+from nodeproof.records.links import LINKS, NOTES_KIND, Link, NodeNotes
 from nodeproof.records.migrations.links import LinkFormat1, migrate_link
+from nodeproof.records.migrations.metrics import objects_in
 from nodeproof.records.results import Result
-from nodeproof.records.run import Run, file_stem, load_run, save_run
-from nodeproof.records.versioned import load_versioned, save_versioned
+from nodeproof.records.run import Run, file_stem, load_run
+from nodeproof.records.versioned import encode_versioned, load_versioned, save_versioned
+from nodeproof.report.html import page
+from nodeproof.report.own_reports import REPORT
 from nodeproof.runner.confirm import with_second_attempt
-from nodeproof.runner.options import Options
 from nodeproof.support.file_names import safe_file_name
-from nodeproof.support.files import unwritable, write_atomically
+from nodeproof.support.json_text import encode_json
+from nodeproof.support.writing import OwnFile, append, check_replaceable, create, rename_new, replace_own
 
-FLEET_FORMAT = 1
 LINK_FORMAT = 2
-Scan = Literal["quick", "full", "none"]
-
-
-@dataclass(kw_only=True)
-class FleetPlan:
-    format: int = FLEET_FORMAT
-    kind: str = "fleet"
-    version: str = __version__
-    nodes: list[str]
-    options: Options = field(default_factory=Options)
-    scan: Scan = "quick"
-    link_tests: list[LinkTest] = field(default_factory=list)  # none: those that suit the nodes
-    interface: str | None = None
+_DIAGNOSIS = replace(REPORT, name="fleet's diagnosis")  # it has the findings about paths, which `report` would lose
+_EARLIER = ".earlier.json"
 
 
 @dataclass(kw_only=True)
@@ -49,36 +42,80 @@ class _SavedLink:
 
 
 class Store:
+    """Once the work has begun, a disk that fills up costs files, which `unsaved` names, and never the diagnosis."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan_path = folder / "fleet.json"
         self.runs = folder / "nodes"
+        self.page_path = folder / "report.html"
+        self.unsaved: list[InputError] = []
+        self.unsaved_runs: dict[str, Run] = {}
+        self._diagnosis = folder / "diagnosis.json"
+        self._evidence = folder / "evidence"
         self._links = folder / "links.jsonl"
         self._notes = folder / "notes"
-        self._arriving = folder / ".arriving"
+        self._arriving = Arriving(folder / ".arriving")
+
+    def check_unused(self) -> None:
+        """Before a new run."""
+        if os.path.lexists(self.plan_path):
+            raise InputError("already holds a run. Add --resume to finish it, or choose another folder", self.folder)
+        folders = (self.runs, self._notes, self._evidence, self._arriving.folder)
+        for path in (*folders, self._links, self._diagnosis, self.page_path):
+            if os.path.lexists(path):
+                raise InputError("already exists, and a fleet's run needs that name. Choose another --out", path)
+
+    def check_resumable(self) -> None:
+        check_replaceable(self._diagnosis, _DIAGNOSIS)
+        check_replaceable(self.page_path, REPORT)
 
     def load_plan(self) -> FleetPlan:
         return load_versioned(self.plan_path, FleetPlan, kind="fleet", newest=FLEET_FORMAT)
 
     def save_plan(self, plan: FleetPlan) -> None:
-        save_versioned(plan, self.plan_path)
+        if not self.plan_path.exists():
+            save_versioned(plan, self.plan_path)
+        elif self.load_plan() != plan:
+            with self._saving():
+                OwnFile.resumed(self.plan_path).write(encode_versioned(plan))
 
     def run_path(self, node: str) -> Path:
         return self.runs / f"{safe_file_name(node)}.json"
 
     def load(self, node: str) -> Run | None:
-        return load_run(path) if (path := self.run_path(node)).exists() else None
+        return self.unsaved_runs.get(node) or self._load_file(self.run_path(node))
 
     def save(self, run: Run) -> None:
-        save_run(run, self.run_path(run.node))
+        """In place of the node's run so far. A file there that is no run is set aside."""
+        self.unsaved_runs[run.node] = run
+        path = self.run_path(run.node)
+        with self._saving():
+            if path.exists() and self._load_file(path) is None:
+                names = (path.with_suffix(f".damaged-{number}") for number in itertools.count(1))
+                rename_new(path, next(name for name in names if not name.exists()))
+            OwnFile.resumed(path).write(encode_versioned(run))
+            del self.unsaved_runs[run.node]
 
     def keep(self, run: Run) -> Run:
         """Save a node's new run. A fault in the one that it replaces stays on record, since faults come and go."""
-        with contextlib.suppress(InputError):
-            if (earlier := self.load(run.node)) and earlier.verdict == "fail":
-                save_run(earlier, self.runs / f"{file_stem(earlier)}.earlier.json")
+        path = self.run_path(run.node)
+        if (earlier := self._load_file(path)) and earlier.verdict == "fail":
+            stems = (file_stem(earlier) + "+" * number for number in itertools.count())
+            names = (self.runs / f"{stem}{_EARLIER}" for stem in stems)
+            try:
+                rename_new(path, next(name for name in names if not name.exists()))
+            except InputError as error:
+                self.unsaved.append(error)
+                self.unsaved_runs[run.node] = run
+                return run
         self.save(run)
         return run
+
+    def all_runs(self) -> list[Run]:
+        """Saved or not, each node's oldest first."""
+        paths = sorted(self.runs.glob("*.json"), key=lambda path: not path.name.endswith(_EARLIER))
+        return [*filter(None, map(self._load_file, paths)), *self.unsaved_runs.values()]
 
     def salvage(self, nodes: Iterable[str]) -> None:
         """Keep the results of the nodes that were cut short."""
@@ -87,44 +124,43 @@ class Store:
                 self.keep(run)
 
     def is_finished(self, node: str) -> bool:
-        try:
-            return (run := self.load(node)) is not None and not run.interrupted
-        except InputError:
-            return False
+        return (run := self.load(node)) is not None and not run.interrupted
 
     def receive(self, node: str, record: RunRecord) -> None:
         match record:
             case EvidenceSaved(name, content):
-                write_atomically(self._evidence_path(node, name), content)
+                if not (path := self._evidence_path(node, name)).exists():
+                    with self._saving():
+                        create(path, content)
             case RunPiece(data):
-                _append(self._pieces_path(node), data)
+                self._arriving.add(f"{safe_file_name(node)}.run", data)
             case RunPlanned(line) | ResultReady(line):
-                _append(self._journal_path(node), bytes(line) + b"\n")
+                self._arriving.add(f"{safe_file_name(node)}.results", bytes(line) + b"\n")
             case _:
                 assert_never(record)
 
     def collect(self, node: str) -> Run | None:
         """What has arrived from a node since the last call: its whole run, or else the part of it that finished."""
-        whole = self._pieces_path(node)
-        journal = self._journal_path(node)
+        whole = self._arriving.take(f"{safe_file_name(node)}.run")
+        journal = self._arriving.take(f"{safe_file_name(node)}.results")
         run: Run | None
         try:
-            run = msgspec.json.decode(whole.read_bytes(), type=Run)
-        except (OSError, msgspec.DecodeError):
+            run = msgspec.json.decode(whole, type=Run)
+        except msgspec.DecodeError:
             run = _read_journal(journal)
-        whole.unlink(missing_ok=True)
-        journal.unlink(missing_ok=True)
         if run is None:
             return None
         observed = [finding for result in run.checks for finding in result.observed]
         for finding in [*run.findings, *observed]:
             if finding.evidence:
-                finding.evidence = str(self._evidence_path(node, finding.evidence).absolute())
+                path = self._evidence_path(node, finding.evidence)
+                finding.evidence = str(path.absolute()) if path.exists() else None
         return replace(run, node=node)
 
     def add_link(self, link: Link) -> None:
-        saved = _SavedLink(link=msgspec.Raw(msgspec.json.encode(link)))
-        _append(self._links, msgspec.json.encode(saved) + b"\n")
+        saved = _SavedLink(link=msgspec.Raw(encode_json(link)))
+        with self._saving():
+            append(self._links, _missing_line_end(self._links) + encode_versioned(saved))
 
     def links(self) -> Iterator[Link]:
         with contextlib.suppress(FileNotFoundError), self._links.open("rb") as lines:
@@ -133,19 +169,54 @@ class Store:
                     yield _read_link(line)
 
     def save_notes(self, notes: Iterable[NodeNotes]) -> None:
-        """So that `diagnose` on the folder finds what only the coordinator saw."""
-        shutil.rmtree(self._notes, ignore_errors=True)
+        """So that `diagnose` on the folder finds what only the coordinator saw. They replace only our earlier ones."""
+        for path in filter(_is_own_note, self._notes.glob("*.json")):
+            with self._saving():
+                OwnFile.resumed(path).delete()
         for note in notes:
-            save_versioned(note, self._notes / f"{safe_file_name(note.node)}.json")
+            with self._saving():
+                save_versioned(note, self._notes / f"{safe_file_name(note.node)}.json")
 
-    def _pieces_path(self, node: str) -> Path:
-        return self._arriving / f"{safe_file_name(node)}.run"
+    def save_diagnosis(self, assessment: Assessment) -> None:
+        with self._saving():
+            replace_own(self._diagnosis, encode_versioned(assessment.diagnosis), _DIAGNOSIS)
+        with self._saving():
+            replace_own(self.page_path, page.render(assessment), REPORT)
 
-    def _journal_path(self, node: str) -> Path:
-        return self._arriving / f"{safe_file_name(node)}.results"
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.unsaved.append(error)
+
+    @staticmethod
+    def _load_file(path: Path) -> Run | None:
+        try:
+            return load_run(path) if path.is_file() else None
+        except InputError:
+            return None
 
     def _evidence_path(self, node: str, name: str) -> Path:
-        return self.folder / "evidence" / safe_file_name(node) / safe_file_name(Path(name).name)
+        return self._evidence / safe_file_name(node) / safe_file_name(Path(name).name)
+
+
+def _is_own_note(path: Path) -> bool:
+    try:
+        note = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+    except (OSError, ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    # The first release saved a note as a run with this one result.
+    is_note = note.get("kind") == NOTES_KIND or [result.get("name") for result in objects_in(note, "checks")] == [LINKS]
+    return is_note and path.stem == safe_file_name(str(note.get("node")))
+
+
+def _missing_line_end(path: Path) -> bytes:
+    """A crash or a full disk may have cut the last line short, and it must not take the next with it."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return b"" if file.read() == b"\n" else b"\n"
+    return b""
 
 
 def _read_link(line: bytes) -> Link:
@@ -155,19 +226,11 @@ def _read_link(line: bytes) -> Link:
     return msgspec.json.decode(saved.link, type=Link)
 
 
-def _append(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(exist_ok=True)
-        with path.open("ab") as file:
-            file.write(data)
-    except OSError as error:
-        raise unwritable(path, error) from error
-
-
-def _read_journal(journal: Path) -> Run | None:
+def _read_journal(journal: bytes) -> Run | None:
     """The plan on the first line, with the results on the others filled in."""
     run = None
-    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), journal.open("rb") as lines:
+    lines = iter(journal.splitlines())
+    with contextlib.suppress(msgspec.DecodeError):
         run = msgspec.json.decode(next(lines, b""), type=Run)
         places = {(result.name, result.target): place for place, result in enumerate(run.checks)}
         seen = set()

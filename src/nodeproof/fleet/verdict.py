@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodeproof.fleet.store import Store
-from nodeproof.ingest.runs import build_table
+from nodeproof.ingest.runs import build_table, table_of
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.fleet_run import judge_fleet_run
 from nodeproof.judge.node import judge
@@ -48,7 +48,15 @@ def conclude(run: FleetRun, store: Store, baseline: Baseline | None) -> Assessme
 
 
 def _table(store: Store, traces: bool = False) -> FleetTable:
+    if store.unsaved_runs:
+        return table_of(_decisive(store.all_runs()))
     return load_fleet([store.runs], traces=traces) if any(store.runs.glob("*.json")) else build_table([], [])
+
+
+def _decisive(runs: list[Run]) -> list[Run]:
+    """Each node's last run that failed, or else its last."""
+    by_node = {run.node: run for run in runs} | {run.node: run for run in runs if run.verdict == "fail"}
+    return [judge(by_node[node]) for node in sorted(by_node)]
 
 
 def _unconfirmed(table: FleetTable, store: Store, baseline: Baseline | None) -> dict[str, set[str]]:

@@ -16,6 +16,7 @@ from nodeproof.support.files import MIB, open_text
 _HEAD = 4 * MIB  # a launcher's own output may come before a log
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _SUPERBENCH_DETAILS = ("monitor.jsonl", "sys_info.json")  # kept beside its summary, which holds the same results
+_NESTED_LOG = "result_*.txt"  # as MLPerf names them, in a folder for each system
 _RECORD_READERS = [reader for reader in READERS if isinstance(reader, RecordReader)]
 _FILE_READERS = [reader for reader in READERS if isinstance(reader, FileReader)]
 
@@ -50,8 +51,8 @@ def read_inputs(paths: Sequence[Path], wanted: Wanted) -> Iterator[Record | Dama
 
 
 def forms_at(path: Path) -> list[Reader]:
-    """What a file is, or the files directly in a folder that has no JSON. It takes nothing from a pipe."""
-    files = _plain_files(path) if path.is_dir() else [path]
+    """What a file is, or the logs in a folder that holds no results. It takes nothing from a pipe."""
+    files = _logs_in(path) if path.is_dir() else [path]
     found = set(map(_identify, files))
     return [reader for reader in READERS if reader in found]
 
@@ -75,7 +76,8 @@ def _reader_of(document: Document) -> RecordReader | None:
     return next((reader for reader in _RECORD_READERS if reader.recognises(document.content)), None)
 
 
-def _refuse_other_form(path: Path, wanted: Wanted) -> None:
+def refuse_other_form(path: Path, wanted: Wanted) -> None:
+    """Say which command takes what is there, if this one does not."""
     forms = forms_at(path)
     if forms and forms[0] not in wanted.readers:
         raise InputError(f"holds {forms[0].name}, which is not read here. {forms[0].advice}", path)
@@ -94,7 +96,7 @@ def _read_named_file(path: Path, wanted: Wanted) -> Iterator[Record | Damage]:
         if not (yield from _read_file(path, wanted, damage)):
             raise _why_unusable(path, wanted, damage)
     except InputError:
-        _refuse_other_form(path, wanted)
+        refuse_other_form(path, wanted)
         raise
 
 
@@ -114,7 +116,7 @@ def _read_folder(folder: Path, wanted: Wanted, seen: set[str]) -> Iterator[Recor
     losses: list[Damage] = []
     files = list(_json_files(folder, losses)) if wanted.takes_json else []
     if wanted.file_readers:
-        files += [file for file in _plain_files(folder) if _identify(file) in wanted.readers]
+        files += [file for file in _logs_in(folder) if _identify(file) in wanted.readers]
     has_records = False
     for file in files:
         damage: list[Damage] = []
@@ -125,30 +127,52 @@ def _read_folder(folder: Path, wanted: Wanted, seen: set[str]) -> Iterator[Recor
         else:
             losses.append(Damage(file, None, "is empty"))
     if not has_records:
-        _refuse_other_form(folder, wanted)
+        refuse_other_form(folder, wanted)
         raise losses[-1].error() if losses else InputError(wanted.absent, folder)
     yield from losses
 
 
 def _json_files(folder: Path, losses: list[Damage]) -> Iterator[Path]:
-    """At any depth, except in hidden folders."""
+    for path in _walk(folder, losses):
+        if _is_json(path) and _plain_name(path) not in _SUPERBENCH_DETAILS and not path.is_fifo():
+            yield path
+        elif not path.suffix and path.is_symlink() and not os.access(path, os.F_OK):  # as to a disk that is not mounted
+            losses.append(Damage(path, None, "is a link to nothing"))
+
+
+def _walk(folder: Path, losses: list[Damage]) -> Iterator[Path]:
+    """The files at any depth and behind links, except hidden ones. A link back up is not followed."""
 
     def unreadable(error: OSError) -> None:
         losses.append(Damage(Path(error.filename), None, f"cannot be read: {error.strerror}"))
 
-    for parent, folders, names in os.walk(folder, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if _is_json(path) and _plain_name(path) not in _SUPERBENCH_DETAILS and not path.is_fifo():
-                yield path
+    top = Path(os.path.realpath(folder))
+    seen = set(map(str, (top, *top.parents)))
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        folders[:] = [name for name in _not_hidden(folders) if _is_new(Path(parent, name), seen)]
+        yield from (Path(parent, name) for name in _not_hidden(names))
 
 
-def _plain_files(folder: Path) -> list[Path]:
-    """A folder with JSON files holds results, and any logs in it only go with them."""
-    with contextlib.suppress(OSError):
-        files = sorted(folder.iterdir())
-        return [] if any(map(_is_json, files)) else files
-    return []
+def _not_hidden(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    """A folder with results is judged, and any logs in it only go with them."""
+    if any(map(_may_hold_results, _json_files(folder, []))):
+        return []
+    return [path for path in _walk(folder, []) if path.parent == folder or path.match(_NESTED_LOG)]
+
+
+def _may_hold_results(path: Path) -> bool:
+    """A damaged file may have held a fault."""
+    try:
+        first = next(documents(path), None)
+    except InputError:
+        return True
+    if isinstance(first, Document):
+        return _reader_of(first) is not None
+    return first is None or not first.is_foreign
 
 
 def _plain_name(path: Path) -> str:

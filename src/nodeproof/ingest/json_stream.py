@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import GIB, MIB, open_text
+from nodeproof.support.files import GIB, MIB, NOT_UTF8, UNDECODABLE, open_marked_text
+from nodeproof.support.json_text import without_surrogates
 from nodeproof.support.text import with_plain_spaces
 
 MAX_RECORD = 64 * MIB
@@ -29,7 +30,8 @@ _TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LONG = f"the record is longer than the limit of {MAX_RECORD // MIB} MiB"
 _GAP = re.compile(r"[\s,\[\]`]*")  # between objects: white space, an array's punctuation, or a Markdown fence
 _NEXT_OBJECT = re.compile(r"(?<=[\n,])[ \t]*\{")
-_NODE = re.compile(r'"node"\s*:\s*"([^"\\]{1,255})"')
+_NODE = re.compile(r'"node"\s*:\s*"([^"\\\udcff]{1,255})"')
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 
 
@@ -63,7 +65,7 @@ def documents(path: Path) -> Iterator[Document | Damage]:
     """Raises InputError only beyond the limits."""
     last_line = damaged = 0
     try:
-        with open_text(path) as file:
+        with open_marked_text(path) as file:
             for item in _JsonFile(file, path).read():
                 if isinstance(item, Document):
                     last_line = item.line
@@ -124,7 +126,7 @@ class _JsonFile:
         try:
             yield self._document(msgspec.json.decode(text))  # twice as fast, and enough for nearly every line
             return
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeEncodeError):
             text = with_plain_spaces(text).strip()
         # The standard library also reads NaN and Infinity, and files that were joined with no line end between.
         position = 0
@@ -134,7 +136,7 @@ class _JsonFile:
             except ValueError as error:
                 yield self._damage(text[position:], error)
                 return
-            yield self._document(value)
+            yield self._checked_document(value, text[position:end])
             position = _after_gap(text, end)
 
     def _spanning_lines(self, first: str) -> Iterator[Document | Damage]:
@@ -161,7 +163,7 @@ class _JsonFile:
                 end = following.start()
                 self.line += text.count("\n", 0, end)
             else:
-                yield self._document(value)
+                yield self._checked_document(value, text[start:end])
                 self.line += text.count("\n", start, end)
         if open_arrays > 0:
             yield Damage(self.path, self.line, "the array is cut short")
@@ -201,6 +203,14 @@ class _JsonFile:
         if isinstance(value, dict):
             return Document(self.line, value)
         return Damage(self.path, self.line, "is not a JSON object", is_foreign=True)
+
+    def _checked_document(self, value: object, text: str) -> Document | Damage:
+        """The standard library lets through what is no Unicode."""
+        if UNDECODABLE in text and isinstance(value, dict):
+            line = self.line + text.count("\n", 0, text.index(UNDECODABLE))
+            named = _NODE.search(text)
+            return Damage(self.path, line, NOT_UTF8, named[1] if named else None, is_foreign="node" not in value)
+        return self._document(without_surrogates(value) if _ESCAPED_SURROGATE.search(text) else value)
 
     def _damage(self, text: str, error: ValueError) -> Damage:
         named = _NODE.search(text)

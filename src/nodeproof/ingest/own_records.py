@@ -53,7 +53,7 @@ def _converted(
 ) -> _Versioned | Damage:
     try:
         record = convert(document.content)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, RecursionError) as error:
         refuse_deep(document.content, path, document.line)
         node = document.content.get("node")
         return Damage(path, document.line, f"is not a valid {name}: {error}", node if isinstance(node, str) else None)

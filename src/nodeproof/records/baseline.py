@@ -10,7 +10,9 @@ from nodeproof import __version__
 from nodeproof.errors import InputError
 from nodeproof.records.metrics import Direction
 from nodeproof.records.versioned import load_versioned
-from nodeproof.support.files import MIB, write_atomically
+from nodeproof.support.files import MIB
+from nodeproof.support.json_text import without_surrogates
+from nodeproof.support.writing import create
 
 BASELINE_FORMAT = 1
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e30)]
@@ -50,11 +52,11 @@ class Baseline:
 
 
 def save_baseline(baseline: Baseline, path: Path) -> None:
-    """Indented, with each metric on a line of its own, so that it suits an editor and a diff."""
-    document = msgspec.to_builtins(baseline)
+    """As a new file. Indented, with each metric on a line of its own, so that it suits an editor and a diff."""
+    document = without_surrogates(msgspec.to_builtins(baseline))
     for group in document["groups"]:
         group["metrics"] = [_one_line(bound) for bound in group["metrics"]]
-    write_atomically(path, _indented(document, b"") + b"\n")
+    create(path, _indented(document, b"") + b"\n")
 
 
 def _one_line(bound: dict[str, object]) -> msgspec.Raw:

@@ -83,9 +83,30 @@ def load_run(path: str | PathLike[str]) -> Run:
 
 def run_from(document: dict[str, Any]) -> Run:
     """A run from its parsed JSON, which this changes. Raises msgspec.ValidationError."""
+    _refuse_huge_numbers(document)
     migrate_run(document)
     for result in objects_in(document, "checks"):
         for measurement in objects_in(result, "measurements"):
             if measurement.get("value") is None:  # JSON has no NaN
                 measurement["value"] = math.nan
     return msgspec.convert(document, Run, strict=False)
+
+
+def _refuse_huge_numbers(document: dict[str, Any]) -> None:
+    """JSON's integers have no bound, and would overflow in the judge."""
+    try:
+        msgspec.msgpack.encode(document)  # a quick way to see that all fit into 64 bits, as is usual
+    except (OverflowError, UnicodeEncodeError):
+        _refuse_beyond(2**64, document, "$")
+
+
+def _refuse_beyond(limit: int, value: object, place: str) -> None:
+    if isinstance(value, int) and abs(value) >= limit:
+        raise msgspec.ValidationError(f"Number out of range - at `{place}`")
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _refuse_beyond(limit, item, f"{place}[{index}]")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            # A site's check may keep a hash as a number.
+            _refuse_beyond(2**512 if key in ("facts", "settings") else limit, item, f"{place}.{key}")

@@ -7,7 +7,9 @@ from typing import TypeVar
 import msgspec
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import MIB, read_text, write_atomically
+from nodeproof.support.files import MIB, read_text
+from nodeproof.support.json_text import encode_json
+from nodeproof.support.writing import create
 
 Record = TypeVar("Record")
 
@@ -18,13 +20,18 @@ class _Header:
     kind: str | None = None
 
 
+def encode_versioned(record: object) -> bytes:
+    return encode_json(record) + b"\n"
+
+
 def save_versioned(record: object, path: Path) -> None:
-    write_atomically(path, msgspec.json.encode(record) + b"\n")
+    """As a new file."""
+    create(path, encode_versioned(record))
 
 
 def load_versioned(path: Path, record: type[Record], *, kind: str, newest: int, limit: int = 256 * MIB) -> Record:
     """Read a file as plain data: loading it runs no code."""
-    text = read_text(path, limit)
+    text = read_text(path, limit, strict=True)
     if not text.strip():
         raise InputError(f"is empty, not a nodeproof {kind} file", path)
     try:

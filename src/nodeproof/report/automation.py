@@ -12,7 +12,8 @@ from nodeproof.records.results import Finding, verdict_of
 from nodeproof.report.summary import VERDICTS, is_real, labelled, needing_action, origin, worst_first
 from nodeproof.support.text import printable
 
-_HOST_NAME = re.compile(r"\w[\w.:-]*")
+# A scheduler would take a comma, a space, a bracket or the word ALL to mean other nodes.
+_HOST_NAME = re.compile(r"(?!all(\.|$))\w[\w.:-]*", re.IGNORECASE)
 # Incomplete is an error: a CI server would count a skip as a pass.
 _JUNIT_TAGS = {"fail": "failure", "incomplete": "error"}
 
@@ -87,7 +88,7 @@ def _is_fit(node: NodeDiagnosis) -> bool:
 
 
 def render_bad_nodes(assessment: Assessment) -> bytes:
-    """Failed and incomplete nodes, one a line. What must drain nothing is a comment of one word."""
+    """Failed nodes, one a line. What must drain nothing, such as an incomplete node, is a comment of one word."""
     diagnosis = assessment.diagnosis
     lines = [] if is_real(diagnosis) else [f"#{origin(diagnosis)} results"]
     lines += [_drain_line(node) for node in worst_first(diagnosis.nodes) if not _is_fit(node)]
@@ -99,6 +100,8 @@ def render_bad_nodes(assessment: Assessment) -> bytes:
 def _drain_line(node: NodeDiagnosis) -> str:
     if not is_real(node):
         return f"#{origin(node)}:{quote(node.node)}"
-    if not _HOST_NAME.fullmatch(node.node):  # a scheduler would take a comma, a space or a bracket to mean other nodes
+    if node.verdict == "incomplete":  # a busy GPU is enough for that
+        return f"#incomplete:{quote(node.node)}"
+    if not _HOST_NAME.fullmatch(node.node):
         return f"#no host name:{quote(node.node)}"
     return node.node

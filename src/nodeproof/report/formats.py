@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report import automation, markdown, spreadsheets, tables
 from nodeproof.report.html import page
 from nodeproof.report.tables import TableReport
+from nodeproof.support.json_text import encode_json
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class ReportFormat:
 
 
 def _as_json(document: object) -> bytes:
-    return msgspec.json.encode(document) + b"\n"
+    return encode_json(document) + b"\n"
 
 
 FORMATS: dict[str, ReportFormat] = {

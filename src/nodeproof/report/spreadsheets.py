@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,10 @@ from nodeproof.report.tables import Cell, TableReport
 from nodeproof.support.text import printable
 
 MAX_RESULT_ROWS = 100_000
-_LONGEST_TEXT = 32767  # that a cell of Excel holds
+# Excel's own limits. XlsxWriter drops what lies beyond them, without an error.
+_LONGEST_TEXT = 32767
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
 
 
 class _Sheet(NamedTuple):
@@ -63,9 +67,21 @@ def render_workbook(assessment: Assessment) -> bytes:
     file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
         bold = book.add_format({"bold": True})
-        for sheet in sheets:
+        for sheet in itertools.chain.from_iterable(map(_within_limits, sheets)):
             _fill(book.add_worksheet(sheet.name), sheet, bold)
     return file.getvalue()
+
+
+def _within_limits(sheet: _Sheet) -> Iterator[_Sheet]:
+    """What does not fit goes on in "NAME 2" and so on, each with the headings and the first column."""
+    rows = list(sheet.rows)
+    height, width = _SHEET_ROWS - 1, _SHEET_COLUMNS - 1
+    corners = itertools.product(range(0, max(len(rows), 1), height), range(1, len(sheet.headings), width))
+    for number, (top, left) in enumerate(corners, start=1):
+        name = sheet.name if number == 1 else f"{sheet.name} {number}"
+        headings = [sheet.headings[0], *sheet.headings[left : left + width]]
+        cells = [[row[0], *row[left : left + width]] for row in rows[top : top + height]]
+        yield _Sheet(name, headings, cells, sheet.widths)
 
 
 def _fill(worksheet: Any, sheet: _Sheet, heading_format: Any) -> None:

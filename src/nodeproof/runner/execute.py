@@ -5,6 +5,7 @@ or through an agent on another.
 """
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,13 +88,14 @@ class EvidenceFiles:
         self._folder = folder
         self._node = node
         self._prefix = prefix
-        self._numbers = itertools.count(1)
+        self._saved = 0
 
     def save(self, evidence: Evidence) -> str | None:
-        number = next(self._numbers)
-        if number > _MAX_EVIDENCE_FILES:
+        self._saved += 1
+        if self._saved > _MAX_EVIDENCE_FILES:
             return None
-        path = self._folder / f"{self._prefix}evidence-{number}.json"
+        paths = (self._folder / f"{self._prefix}evidence-{number}.json" for number in itertools.count(1))
+        path = next(path for path in paths if not os.path.lexists(path))
         try:
             save_versioned(replace(evidence, node=self._node), path)
         except InputError:  # the finding still holds the place and the bits

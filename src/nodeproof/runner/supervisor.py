@@ -1,11 +1,12 @@
 """Carry out a plan on this node. The supervisor measures nothing, and never opens a GPU or its driver."""
 
+import os
 import secrets
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from nodeproof.checks.spec import Stage
@@ -17,7 +18,8 @@ from nodeproof.processes.pool import Child, Pool
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.health import Telemetry
 from nodeproof.records.results import Finding, Result
-from nodeproof.records.run import Run, file_stem, save_run
+from nodeproof.records.run import Run, file_stem
+from nodeproof.records.versioned import encode_versioned
 from nodeproof.runner.confirm import with_second_attempt
 from nodeproof.runner.execute import EvidenceFiles, Execution, open_pool
 from nodeproof.runner.options import Options, left_out_checks, named_checks, selected_checks, validate
@@ -26,6 +28,8 @@ from nodeproof.runner.survey import survey
 from nodeproof.runner.survey_jobs import TelemetryRequest, sample_telemetry
 from nodeproof.runner.task import Task
 from nodeproof.runner.worker import Circumstances
+from nodeproof.support.state_folder import default_folder
+from nodeproof.support.writing import OwnFile, check_writable
 
 
 @dataclass
@@ -52,11 +56,14 @@ def run_node(
 ) -> Run:
     """Check this node and judge it. With a `folder`, the run is saved there after every check.
 
+    Without one, only the evidence of a wrong answer is saved, in the state folder.
     Setting `cancel` ends the run early, with the results so far. `node` replaces the host name.
     """
     options = options or Options()
     cancel = cancel or threading.Event()
     validate(options)
+    if folder is not None:
+        check_writable(folder)
     origin = time.monotonic()
     started = datetime.now(UTC).isoformat(timespec="milliseconds")
     with open_pool() as pool:
@@ -80,12 +87,35 @@ def run_node(
             inventory=found.inventory,
             before=found.health,
         )
-        evidence_files = EvidenceFiles(folder, run.node, prefix=f"{file_stem(run)}-") if folder else None
+        file = _begin_file(run, folder, baseline) if folder else None
+        evidence_files = _evidence_files(run, folder)
         supervisor = _Supervisor(
-            pool, run, tasks, origin, folder, evidence_files, observer or Observer(), cancel, baseline
+            pool, run, tasks, origin, file, evidence_files, observer or Observer(), cancel, baseline
         )
         supervisor.carry_out()
     return supervisor.save()
+
+
+def _begin_file(run: Run, folder: Path, baseline: Baseline | None) -> OwnFile:
+    """A file is named for its run's start, so of two runs that began in one millisecond, one takes the next."""
+    while True:
+        file = OwnFile(run_path(run, folder))
+        try:
+            file.write(encode_versioned(judge(run, baseline)))
+        except InputError:
+            if not os.path.lexists(file.path):
+                raise
+            later = datetime.fromisoformat(run.started) + timedelta(milliseconds=1)
+            run.started = later.isoformat(timespec="milliseconds")
+        else:
+            return file
+
+
+def _evidence_files(run: Run, folder: Path | None) -> EvidenceFiles | None:
+    try:
+        return EvidenceFiles(folder or default_folder("evidence"), run.node, prefix=f"{file_stem(run)}-")
+    except InputError:  # nothing can be written, and the finding still holds the place and the bits
+        return None
 
 
 @dataclass
@@ -94,14 +124,13 @@ class _Supervisor:
     run: Run
     tasks: list[Task]
     origin: float
-    folder: Path | None
+    file: OwnFile | None
     evidence_files: EvidenceFiles | None
     observer: Observer
     cancel: threading.Event
     baseline: Baseline | None
 
     def carry_out(self) -> None:
-        self.save(must=True)  # a folder that cannot be written is reported before any work is done
         for task in self.tasks:
             if not task.pending:
                 self.observer.finished(task.result)
@@ -115,15 +144,13 @@ class _Supervisor:
             self._confirm_slow(staged)
         self.run.interrupted = self.cancel.is_set()
 
-    def save(self, *, must: bool = False) -> Run:
+    def save(self) -> Run:
         """Once the work has begun, a disk that fills up costs the file, not the verdict."""
         judged = self._judged()
         try:
-            if self.folder is not None:
-                save_run(judged, run_path(judged, self.folder))
+            if self.file is not None:
+                self.file.write(encode_versioned(judged))
         except InputError as error:
-            if must:
-                raise
             lost = Finding("not-saved", "warn", f"{error}.", "Choose a folder with --out.")
             return with_findings(judged, [*judged.findings, lost])
         return judged

@@ -20,15 +20,17 @@ from nodeproof.errors import InputError
 MIB = 1 << 20
 GIB = 1 << 30
 
-_UNDECODABLE = "\udcff"  # no valid text holds a lone surrogate
-codecs.register_error("nodeproof.mark", lambda error: (_UNDECODABLE, cast(UnicodeDecodeError, error).end))
+UNDECODABLE = "\udcff"  # no valid text holds a lone surrogate
+NOT_UTF8 = "has bytes that are not UTF-8. Save it as UTF-8"
+_MARKING = "nodeproof.mark"
+codecs.register_error(_MARKING, lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
 
 
 class _StrictText(io.TextIOWrapper):
     """Python's own error knows only the place in a block that it has read ahead, and not the line."""
 
     def __init__(self, raw: io.BufferedReader, encoding: str, path: Path) -> None:
-        super().__init__(raw, encoding=encoding, errors="nodeproof.mark")
+        super().__init__(raw, encoding=encoding, errors=_MARKING)
         self._path = path
         self._line = 1
 
@@ -39,8 +41,8 @@ class _StrictText(io.TextIOWrapper):
         return self._checked(super().readline(size))
 
     def _checked(self, text: str) -> str:
-        if (place := text.find(_UNDECODABLE)) >= 0:
-            cause = "is not text" if looks_binary(text) else "has bytes that are not UTF-8. Save it as UTF-8"
+        if (place := text.find(UNDECODABLE)) >= 0:
+            cause = "is not text" if looks_binary(text) else NOT_UTF8
             raise InputError(cause, self._path, self._line + text.count("\n", 0, place))
         self._line += text.count("\n")
         return text
@@ -52,6 +54,19 @@ def open_text(path: Path, *, strict: bool = False) -> Iterator[IO[str]]:
 
     Data is read with `strict`: bytes that cannot be decoded are an error that names the line. Logs get U+FFFD.
     """
+    with _open_bytes(path) as (raw, encoding):
+        yield _StrictText(raw, encoding, path) if strict else io.TextIOWrapper(raw, encoding, errors="replace")
+
+
+@contextmanager
+def open_marked_text(path: Path) -> Iterator[IO[str]]:
+    """With UNDECODABLE for such bytes, for a reader that refuses the one record and goes on."""
+    with _open_bytes(path) as (raw, encoding):
+        yield io.TextIOWrapper(raw, encoding, errors=_MARKING)
+
+
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[tuple[io.BufferedReader, str]]:
     try:
         with ExitStack() as stack:
             raw = (
@@ -59,8 +74,7 @@ def open_text(path: Path, *, strict: bool = False) -> Iterator[IO[str]]:
             )
             if raw.peek(2)[:2] == b"\x1f\x8b":
                 raw = cast(io.BufferedReader, stack.enter_context(gzip.GzipFile(fileobj=raw)))
-            encoding = json.detect_encoding(raw.peek(4)[:4])
-            yield _StrictText(raw, encoding, path) if strict else io.TextIOWrapper(raw, encoding, errors="replace")
+            yield raw, json.detect_encoding(raw.peek(4)[:4])
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"the gzip data is damaged or cut short ({error})", path) from error
     except OSError as error:

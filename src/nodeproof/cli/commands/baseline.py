@@ -5,22 +5,23 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.cli.fleet_input import GpuOption, ResultPaths, read_table, refuse_overwrite
+from nodeproof.cli.fleet_input import GpuOption, ResultPaths, read_table
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.judge.fleet.baseline import learn_baseline
 from nodeproof.records.baseline import Baseline, save_baseline
 from nodeproof.records.results import Finding, verdict_of
 from nodeproof.support.text import counted, printable
+from nodeproof.support.writing import check_new
 
 
 def command(
     paths: ResultPaths,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save it.")] = Path("nodeproof-baseline.json"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file for it.")] = Path("nodeproof-baseline.json"),
     gpu: GpuOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Save what a fleet's healthy nodes reach, for `check --baseline` and `diagnose --baseline`."""
-    refuse_overwrite(out, paths)
+    check_new(out, inputs=paths)
     table = read_table(paths, gpu)
     baseline, left_out = learn_baseline(table)
     save_baseline(baseline, out)

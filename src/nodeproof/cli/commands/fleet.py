@@ -12,22 +12,22 @@ from nodeproof.cli.launcher_options import given_flags, with_launcher_options
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.errors import InputError
-from nodeproof.fleet.agent.connections import ConnectionOptions
 from nodeproof.fleet.coordinator import FleetObserver, run_fleet
 from nodeproof.fleet.launchers.table import choose_launcher
 from nodeproof.fleet.links.measure import LINK_TESTS
-from nodeproof.fleet.store import FleetPlan, Scan, Store
+from nodeproof.fleet.plan import FLEET_FORMAT, FleetPlan, Scan, contradiction
+from nodeproof.fleet.store import Store
 from nodeproof.records.baseline import load_baseline
-from nodeproof.records.versioned import save_versioned
-from nodeproof.report.html import page
+from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.terminal.fleet import show_diagnosis
 from nodeproof.report.terminal.fleet_progress import FleetProgress, link_lines
 from nodeproof.runner.options import parse_duration
-from nodeproof.support.files import write_atomically
-from nodeproof.support.state_folder import default_folder
+from nodeproof.support.state_folder import default_folder, state_path
 from nodeproof.support.text import printable
+from nodeproof.support.writing import check_writable, locked, new_folder
 
 _SCANS: tuple[Scan, ...] = get_args(Scan)
+_MAX_NAMED_UNSAVED = 3
 
 
 def _flag(name: str, metavar: str, help: str) -> object:
@@ -43,7 +43,9 @@ def command(
     fanout: Annotated[
         int | None, typer.Option(min=2, metavar="N", help="Nodes at once. Default: 256; on Ray, 10000.")
     ] = None,
-    timeout: Annotated[str, _flag("--timeout", "TIME", "Give up on a node that is silent for this long.")] = "60s",
+    timeout: Annotated[
+        str | None, _flag("--timeout", "TIME", "Give up on a node that is silent for this long. Default: 60s.")
+    ] = None,
     links: Annotated[
         str | None, _flag("--links", "SCAN", "quick (3 rounds, the default), full (every pair) or none.")
     ] = None,
@@ -82,63 +84,75 @@ def command(
         scan=flags.choose("scan", links or "quick", _SCANS),
         link_tests=[flags.choose("link test", name.strip(), LINK_TESTS) for name in named_tests],
         interface=interface,
+        baseline=load_baseline(baseline) if baseline else None,
     )
-    connection_options = ConnectionOptions(
-        fanout=fanout, timeout=parse_duration(timeout), python=python, install=install
-    )
-    if connection_options.timeout < 3:
-        raise InputError("--timeout must be 3 seconds or more")
-    learnt = load_baseline(baseline) if baseline else None
-    store = Store(out or _default_folder(resume))
-    plan = _resumed(store, wanted) if resume else _begun(store, wanted)
-    with open_launcher() as launcher:
+    connection = _connection_flags(fanout=fanout, timeout=timeout, python=python, install=install)
+    if resume:
+        out = out or _latest_folder()
+        stated = [name for name, flag in {"level": level, "links": links}.items() if flag is not None]
+        plan = _resumed(Store(out), wanted, stated)
+    else:
+        plan = _begun(out, wanted)
+    plan.connection = replace(plan.connection, **connection)
+
+    with open_launcher() as launcher, locked(folder := out or _new_default_folder()):
+        store = Store(folder)
+        if not resume:
+            store.check_unused()  # another run may have come while the nodes were awaited
         plan.nodes = list(dict.fromkeys([*plan.nodes, *launcher.nodes]))
         with cancelled_by_signals() as cancel, FleetProgress() as shown:
             observer = FleetObserver(shown.stage, shown.working, shown.finished)
-            assessment = run_fleet(
-                launcher,
-                plan,
-                store,
-                connection_options=connection_options,
-                baseline=learnt,
-                observer=observer,
-                cancel=cancel,
-            )
-    save_versioned(assessment.diagnosis, store.folder / "diagnosis.json")
-    write_atomically(store.folder / "report.html", page.render(assessment))
+            assessment = run_fleet(launcher, plan, store, observer=observer, cancel=cancel)
+            store.save_diagnosis(assessment)
     if as_json:
         print_json(assessment.diagnosis)
     else:
-        show_diagnosis(assessment.diagnosis, everything)
-        saved = printable(f"Saved in {store.folder}, with report.html")
-        typer.echo("\n".join([*link_lines(assessment.links), "", saved]))
-    exit_with(assessment.diagnosis.verdict)
+        _show(assessment, store, everything)
+    exit_with(assessment.diagnosis.verdict, store.unsaved[:_MAX_NAMED_UNSAVED])
 
 
-def _default_folder(resume: bool) -> Path:
-    fleets = default_folder().with_name("fleets")
-    if not resume:
-        return fleets / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"[:-3]
+def _show(assessment: Assessment, store: Store, everything: bool) -> None:
+    show_diagnosis(assessment.diagnosis, everything)
+    saved = f"Saved only in part in {store.folder}" if store.unsaved else f"Saved in {store.folder}, with report.html"
+    typer.echo("\n".join([*link_lines(assessment.links), "", printable(saved)]))
+
+
+def _connection_flags(*, fanout: int | None, timeout: str | None, python: str | None, install: bool) -> dict[str, Any]:
+    """Those that were given. They may change on --resume, since that is how a lost node is reached."""
+    seconds = None if timeout is None else parse_duration(timeout)
+    if seconds is not None and seconds < 3:
+        raise InputError("--timeout must be 3 seconds or more")
+    given = {"fanout": fanout, "timeout": seconds, "python": python, "install": install}
+    return {name: value for name, value in given.items() if value}
+
+
+def _new_default_folder() -> Path:
+    return new_folder(default_folder("fleets") / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"[:-3])
+
+
+def _latest_folder() -> Path:
+    fleets = state_path() / "fleets"
     if (latest := max(fleets.glob("*/fleet.json"), default=None)) is None:
         raise InputError("holds no run to resume. Name its folder with --out", fleets)
     return latest.parent
 
 
-def _begun(store: Store, plan: FleetPlan) -> FleetPlan:
-    if store.plan_path.exists() or store.runs.exists():
-        raise InputError("already holds a run. Add --resume to finish it, or choose another folder", store.folder)
+def _begun(out: Path | None, plan: FleetPlan) -> FleetPlan:
+    if out is not None:
+        Store(out).check_unused()
+    check_writable(out or default_folder("fleets"))
     if plan.options.seed is not None:
         return plan
     # One seed for all: nodes that do the same work can be compared.
     return replace(plan, options=replace(plan.options, seed=secrets.randbits(32)))
 
 
-def _resumed(store: Store, wanted: FleetPlan) -> FleetPlan:
+def _resumed(store: Store, wanted: FleetPlan, stated: list[str]) -> FleetPlan:
     """The saved plan holds. Its flags may be given again or left out, but not changed."""
     plan = store.load_plan()
-    plain = FleetPlan(nodes=[])
-    for given, saved, default in ((wanted, plan, plain), (wanted.options, plan.options, plain.options)):
-        for name, value in vars(given).items():
-            if name != "options" and value not in (getattr(saved, name), getattr(default, name)):
-                raise InputError(f"was begun with another setting of {name}. Leave it out to resume", store.folder)
+    if plan.format == 1 and wanted.baseline is not None:  # that format did not keep it
+        plan = replace(plan, format=FLEET_FORMAT, baseline=wanted.baseline)
+    if name := contradiction(wanted, plan, stated):
+        raise InputError(f"was begun with another setting of {name}. Leave it out to resume", store.folder)
+    store.check_resumable()
     return plan

@@ -11,6 +11,7 @@ from nodeproof.processes.pool import Pool
 from nodeproof.report.terminal.console import open_console
 from nodeproof.report.terminal.inventory import print_inventory
 from nodeproof.runner.survey import survey
+from nodeproof.support.writing import check_new
 
 
 def command(
@@ -20,6 +21,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """This node's inventory."""
+    if record is not None:
+        check_new(record)
     with Pool() as pool:
         found = survey(pool)
     if record is not None:

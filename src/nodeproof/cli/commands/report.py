@@ -1,5 +1,5 @@
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nodeproof.cli.fleet_input import BaselineOption, GpuOption, ResultPaths, assess, refuse_overwrite
+from nodeproof.cli.fleet_input import BaselineOption, GpuOption, ResultPaths, assess
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.errors import InputError
 from nodeproof.ingest.inputs import Wanted, forms_at, read_inputs
@@ -17,10 +17,11 @@ from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.results import Verdict
 from nodeproof.report.formats import FORMATS, ReportFormat, default_path, format_for, render_table
 from nodeproof.report.mlperf import training_report
+from nodeproof.report.own_reports import REPORT
 from nodeproof.report.tables import as_text
 from nodeproof.report.terminal.fleet import show_headline
-from nodeproof.support.files import write_atomically
 from nodeproof.support.text import printable
+from nodeproof.support.writing import check_replaceable, replace_own
 
 _OUT = "Its ending gives the format. Repeat for several. With -, standard output. Default: report.html."
 _STANDARD_OUTPUT = Path("-")
@@ -50,17 +51,15 @@ def command(
     formats = {path: format_for(path, kind) for path in out or _default_outputs(kind, is_training)}
     if _STANDARD_OUTPUT in formats and as_json:
         raise InputError("--json and --out - both need standard output. Choose one")
-    files = [path for path in formats if path != _STANDARD_OUTPUT]
+    files = {path: chosen for path, chosen in formats.items() if path != _STANDARD_OUTPUT}
     for path in files:
-        refuse_overwrite(path, [*paths, baseline] if baseline else paths)
+        check_replaceable(path, REPORT, inputs=[*paths, baseline] if baseline else paths)
 
     traces = any(chosen.shows_telemetry for chosen in formats.values())
-    subject = _training(paths, files) if is_training else _fleet(assess(paths, baseline, gpu, traces))
-    contents = {path: subject.render(chosen) for path, chosen in formats.items()}
-    for path in files:
-        write_atomically(path, contents[path])
-    _print(subject, contents, as_json)
-    exit_with(subject.verdict)
+    subject = _training(paths, formats.values()) if is_training else _fleet(assess(paths, baseline, gpu, traces))
+    unsaved = _write(subject, files)
+    _print(subject, formats.get(_STANDARD_OUTPUT), as_json, written=[path for path in files if path not in unsaved])
+    exit_with(subject.verdict, list(unsaved.values()))
 
 
 def _default_outputs(kind: str | None, is_training: bool) -> list[Path]:
@@ -79,20 +78,30 @@ def _fleet(assessment: Assessment) -> _Subject:
     )
 
 
-def _training(paths: list[Path], outputs: list[Path]) -> _Subject:
+def _training(paths: list[Path], formats: Iterable[ReportFormat]) -> _Subject:
     logs = [record for record in read_inputs(paths, _TRAINING_LOGS) if isinstance(record, TrainingLog)]
-    for path in outputs:  # a log in a folder may end in .txt or .md
-        refuse_overwrite(path, [Path(log.path) for log in logs])
     table = training_report(logs)
-    return _Subject(render=partial(render_table, table), document=table.document, show=partial(print, as_text(table)))
+    contents = {chosen: render_table(table, chosen) for chosen in formats}  # one may be refused, before any is written
+    return _Subject(render=contents.__getitem__, document=table.document, show=partial(print, as_text(table)))
 
 
-def _print(subject: _Subject, contents: dict[Path, bytes], as_json: bool) -> None:
-    if _STANDARD_OUTPUT in contents:
-        sys.stdout.buffer.write(contents[_STANDARD_OUTPUT])
+def _write(subject: _Subject, files: dict[Path, ReportFormat]) -> dict[Path, InputError]:
+    """Returns those that could not be written."""
+    unsaved = {}
+    for path, chosen in files.items():
+        try:
+            replace_own(path, subject.render(chosen), REPORT)
+        except InputError as error:
+            unsaved[path] = error
+    return unsaved
+
+
+def _print(subject: _Subject, chosen: ReportFormat | None, as_json: bool, written: list[Path]) -> None:
+    if chosen is not None:
+        sys.stdout.buffer.write(subject.render(chosen))
     elif as_json:
         print_json(subject.document)
     else:
         subject.show()
-        for path in contents:
+        for path in written:
             print(printable(f"Wrote {path}"))

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.ingest.kernel_log import read_saved
+from nodeproof.errors import InputError
+from nodeproof.ingest.kernel_log import KernelLog, read_saved
 from nodeproof.judge.rules.kernel_log import event_findings
 from nodeproof.records.results import verdict_of
 from nodeproof.report.terminal.console import open_console, print_findings, print_verdict
@@ -21,7 +22,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Judge a saved kernel log."""
-    log = read_saved(file)
+    log = _read(file)
     findings = [replace(finding, check=CHECK.name) for finding in event_findings(log.events)]
     verdict = verdict_of(findings)
     if as_json:
@@ -34,3 +35,19 @@ def command(
         print_verdict(console, verdict, f"{name}: {found} in {counted(log.lines, 'line')}")
         print_findings(console, findings)
     exit_with(verdict)
+
+
+def _read(file: Path) -> KernelLog:
+    if ".json" in file.suffixes:  # a saved run may quote a kernel log
+        _refuse_other_form(file)
+    try:
+        return read_saved(file)
+    except InputError:
+        _refuse_other_form(file)
+        raise
+
+
+def _refuse_other_form(file: Path) -> None:
+    from nodeproof.ingest import inputs, readers  # here, since they take longer to import than a log takes to read
+
+    inputs.refuse_other_form(file, inputs.Wanted((readers.KERNEL_LOG,), "holds no kernel log"))

@@ -12,7 +12,7 @@ import torch
 
 from nodeproof.device.nvidia.libraries import library
 from nodeproof.errors import CannotTest, InputError
-from nodeproof.support.files import write_atomically
+from nodeproof.support.writing import OwnFile
 
 _HASH_BYTES = 32
 
@@ -55,5 +55,5 @@ def cached_module(module: str, architecture: int) -> bytes:
             return code
     code = compile_module(module, architecture)
     with contextlib.suppress(InputError):  # a read-only home only costs time
-        write_atomically(path, hashlib.sha256(code).digest() + code)
+        OwnFile.resumed(path).write(hashlib.sha256(code).digest() + code)
     return code

@@ -4,12 +4,11 @@ import base64
 import hashlib
 from importlib.resources import files
 
-import msgspec
-
 from nodeproof import __version__
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.report.html.page_data import page_data
 from nodeproof.report.summary import origin_notice, tally
+from nodeproof.support.json_text import encode_json
 
 _SCRIPTS = ("parts.js", "charts.js", "node.js", "fleet.js")
 
@@ -21,7 +20,7 @@ def render(assessment: Assessment) -> bytes:
     assets = files(__package__) / "assets"
     script = "\n".join((assets / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     # Without a "<", no text in the data can end its element.
-    data = msgspec.json.encode(page_data(assessment)).decode().replace("<", "\\u003c")
+    data = encode_json(page_data(assessment)).decode().replace("<", "\\u003c")
     template = jinja2.Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
     return template.render(
         diagnosis=assessment.diagnosis,

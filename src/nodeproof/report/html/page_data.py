@@ -14,6 +14,7 @@ from nodeproof.report.html.distributions import distribution_charts
 from nodeproof.report.overview import STATES, Grid, check_grid
 from nodeproof.report.summary import VERDICTS, origin
 from nodeproof.support.files import MIB
+from nodeproof.support.json_text import encode_json
 from nodeproof.support.text import printable
 
 PAGE_BYTES = 12 * MIB  # nodes get their full evidence, the worst first, until the data reaches this size
@@ -49,9 +50,9 @@ def page_data(assessment: Assessment) -> dict[str, Any]:
         "links": assessment.links,
         "texts": list(texts),
     }
-    room = PAGE_BYTES - len(msgspec.json.encode(data))
+    room = PAGE_BYTES - len(encode_json(data))
     for row, part, content in _details(assessment):
-        encoded = msgspec.json.encode(content)
+        encoded = encode_json(content)
         room -= len(encoded) + len(part) + _ESCAPE_BYTES * encoded.count(b"<")
         if room < 0:
             break

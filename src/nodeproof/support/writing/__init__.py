@@ -4,7 +4,7 @@
 - Reports and summaries, which the same command makes again: `replace_own`, with a `Kind`.
 - A run or a checkpoint that is saved again as it goes: an `OwnFile`.
 - Logs: `append`.
-- Before any work is done: `check_new` or `check_replaceable`, and `locked` for an output folder.
+- Before any work is done: `check_new`, `check_replaceable` or `check_writable`, and `locked` for an output folder.
 
 Each makes the folders that it needs, and raises `InputError` with the path and the cure. All but `append` write a file
 whole or not at all.
@@ -17,6 +17,7 @@ from nodeproof.support.writing.writers import (
     append,
     check_new,
     check_replaceable,
+    check_writable,
     claim,
     create,
     creating,
@@ -31,6 +32,7 @@ __all__ = [
     "append",
     "check_new",
     "check_replaceable",
+    "check_writable",
     "claim",
     "create",
     "creating",

@@ -15,7 +15,6 @@ from nodeproof.support.state_folder import make_state_folder, state_path
 from nodeproof.support.writing.partial import partial_for
 
 _ATTRIBUTE = "user.nodeproof"
-_HEAD_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,9 @@ class Kind:
     """A kind of file that may replace an earlier one of the same kind."""
 
     name: str  # as it reads after "is no", such as "report"
-    # For a file without a seal, such as a copy or an earlier release's: whether its first 64 KiB show that it is ours.
+    # For a file without a seal, such as a copy or an earlier release's: whether its head shows that it is ours.
     recognise: Callable[[bytes], object] = lambda head: False
+    head_bytes: int = 1 << 16
 
 
 def objection(path: Path, kind: Kind) -> str | None:
@@ -35,7 +35,7 @@ def objection(path: Path, kind: Kind) -> str | None:
     if any(seal.rpartition(b" ")[0] == kind.name.encode() for seal in seals):
         return "was changed after nodeproof wrote it"
     with path.open("rb") as file:
-        recognised = kind.recognise(file.read(_HEAD_BYTES))
+        recognised = not seals and kind.recognise(file.read(kind.head_bytes))
     return None if recognised else f"already exists, and is no {kind.name} that nodeproof wrote"
 
 

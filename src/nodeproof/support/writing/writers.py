@@ -15,9 +15,9 @@ from nodeproof.support.writing.partial import explaining, opened, partial_for
 _CURE = "Move it away, or choose another name"
 
 
-def check_new(path: Path) -> None:
+def check_new(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse now what `create` would refuse after the work."""
-    check_replaceable(path, None)
+    check_replaceable(path, None, inputs)
 
 
 def check_replaceable(path: Path, kind: Kind | None, inputs: Iterable[Path] = ()) -> None:
@@ -29,8 +29,18 @@ def check_replaceable(path: Path, kind: Kind | None, inputs: Iterable[Path] = ()
             raise InputError("is one of the inputs. Choose another name for the output", path)
         target = _followed(path)
         _refuse_loss(target, kind)
-        nearest = next(folder for folder in target.absolute().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        _try_writing(target.parent)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse now a folder in which no file could be made."""
+    with explaining(folder):
+        _try_writing(folder)
+
+
+def _try_writing(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    tempfile.TemporaryFile(dir=nearest).close()
 
 
 def create(path: Path, content: bytes, *, private: bool = False) -> None:
