@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from nodeproof.errors import InputError
+from nodeproof.superbench import hiding
 from nodeproof.superbench.command_line import main
 from nodeproof.superbench.log import bench_log, log
 
@@ -16,6 +17,7 @@ from nodeproof.superbench.log import bench_log, log
 def sb(tmp_path, capsys, monkeypatch):
     """Run `nodeproof sb` in this process, in an empty folder. Bad input gives status 2, as on the command line."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hiding, "_stand_ins", {})
 
     def run(*words):
         try:

@@ -21,7 +21,7 @@ def asked(name, verified=False, **parameters):
     """The checks and settings that a benchmark asks of its node."""
     requests = []
 
-    def run(check, settings, gpus, rendezvous):
+    def run(check, settings, gpus, rendezvous, on_fault):
         requests.append((check, settings))
         made_up = Measurement(metric="other", value=1, unit="ms", better="lower", verified=verified)
         return [Result(name=check, target="host", status="passed", measurements=[made_up])]

@@ -44,6 +44,32 @@ def test_anchors_references_and_defaults(tmp_path):
     assert load(tmp_path, text=config.text) == config
 
 
+def test_the_saved_config_keeps_references_to_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPS", "123456")
+    config = load(tmp_path, "superbench.var.steps=${oc.env:STEPS}")
+    assert config.entries[0].parameters == {"num_steps": "123456"} and "123456" not in config.text
+    assert load(tmp_path, text=config.text) == config
+
+
+def test_a_secret_that_env_spells_out_is_saved_as_a_reference(tmp_path):
+    modes = "superbench.benchmarks.kernel-launch.modes.0"
+    config = load(tmp_path, "superbench.env={HF_TOKEN: dummy123, NCCL_DEBUG: INFO}", f"{modes}.env.API_KEY=dummy456")
+    assert config.env == {"HF_TOKEN": "dummy123", "NCCL_DEBUG": "INFO"}
+    assert "dummy" not in config.text and "${oc.env:API_KEY}" in config.text and "INFO" in config.text
+
+
+def test_a_time_out_that_superbench_would_raise_is_named(sb):
+    Path("c.yaml").write_text(TEXT)
+    assert "timeout 5 means 60 s" in sb("run", "--dry-run", "-l", "a", "-c", "c.yaml").errors
+
+
+def test_a_name_in_enable_without_an_entry_is_passed_over(sb, config):
+    path = config({"kernel-launch": {}, "ort-inference": {}}, enable=["kernel-launch", "dist-inference"])
+    assert sb("run", "--dry-run", "-l", "a", "-c", path).status == 0
+    loaded = load_config(path, [])
+    assert ([entry.name for entry in loaded.enabled], loaded.absent) == (["kernel-launch"], ["dist-inference"])
+
+
 def test_an_override_changes_only_what_it_names(tmp_path):
     entry = "superbench.benchmarks.kernel-launch:long"
     changes = [f"{entry}.parameters={{interval: 0}}", f"{entry}.modes[0].proc_num=3", "superbench.var.steps=9"]

@@ -14,7 +14,7 @@ from nodeproof.superbench.remote import provision
 
 
 @pytest.mark.slow
-def test_deploy_installs_what_the_models_lack_and_only_warns_about_onnx(sb, tmp_path, monkeypatch):
+def test_deploy_installs_beside_the_users_environment_and_only_warns_about_onnx(sb, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
     packages = next(tmp_path.glob("env/lib/*/site-packages"))
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
@@ -23,18 +23,20 @@ def test_deploy_installs_what_the_models_lack_and_only_warns_about_onnx(sb, tmp_
         wheel.writestr("sample-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n")
         wheel.writestr("sample-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("sample-1.0.dist-info/RECORD", "")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     Path("hosts").write_text(f"here ansible_connection=local ansible_python_interpreter={tmp_path}/env/bin/python")
 
     monkeypatch.setattr(provision, "requirements", lambda: {"models": ["sample>=2"], "onnx": []})
     ended = sb("deploy", "-f", "hosts")
-    assert ended.status == 1 and "no working libraries for the models" in ended.errors and "sample>=2" in ended.errors
+    assert ended.status == 3 and "no working libraries for the models" in ended.errors and "sample>=2" in ended.errors
 
     monkeypatch.setattr(provision, "requirements", lambda: {"models": ["numpy", "sample"], "onnx": ["absent"]})
     ended = sb("deploy", "-f", "hosts")
     assert ended.status == 0 and "warning: here cannot run ort-inference" in ended.errors, ended.errors
-    assert "is installing sample into" in ended.errors and (packages / "sample.py").exists()
+    assert list(tmp_path.glob("home/.local/share/nodeproof/*/lib/*/site-packages/sample.py"))
+    assert [path.name for path in packages.iterdir()] == ["dependencies.pth"]
 
 
 def test_the_libraries_suit_the_nodes_torch():

@@ -117,7 +117,7 @@ def test_nothing_fails_in_silence(execute, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     codes = {"mem-bw": 35, "rccl-bw": 34, "cpu-hpl": 31, "nccl-lat": 1, "ib-traffic": 36}
     ended = execute({name: {} for name in codes})
-    assert ended.status == 1 and {name: figures["return_code"] for name, figures in ended.figures.items()} == codes
+    assert ended.status == 3 and {name: figures["return_code"] for name, figures in ended.figures.items()} == codes
     assert ended.errors.index("Did you mean nccl-bw?") < ended.errors.index("mem-bw: starting")
     assert "CUDA_VISIBLE_DEVICES=3 names no GPU" in ended.records["mem-bw"]["notes"][0]
     execute({"rccl-bw": {}})
@@ -131,6 +131,9 @@ def test_tcp_connectivity(execute):
         ended = execute(
             {"tcp-connectivity": {"parameters": {"hostfile": "hosts", "port": server.getsockname()[1], "count": 3}}}
         )
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):  # sshd would count each connection that it saw against us
+            server.accept()
     figures = ended.figures["tcp-connectivity"]
     assert (figures["127.0.0.1_success_rate"], figures["127.0.0.2_failed_count"]) == (100, 3)
     assert figures["127.0.0.1_time_max"] > 0 and "3 of 3 connections to 127.0.0.2 failed" in ended.errors
@@ -149,6 +152,32 @@ def test_fio_reads_a_file_and_never_writes_to_it(execute):
     assert read["a:b_seq_read_bs"] == 131072 and read["a:b_seq_read_read_iops"] > 0 == read["a:b_seq_read_write_iops"]
     assert mixed["a:b_rand_readwrite_write_iops"] > 0 < mixed["a:b_rand_readwrite_read_lat_ns_99.9"]
     assert file.read_bytes() == content and not list(Path().glob(".nodeproof*"))
+
+
+@pytest.mark.slow
+def test_a_healthy_disk_passes_verification_by_several_threads(execute):
+    require("fio")
+    parameters = {"block_devices": ["."], "file_size": 4 << 20, "verify": "crc32c", **QUICK_FIO}
+    parameters |= {"rand_readwrite_runtime": 1, "rand_write_runtime": 1, "rand_write_ramp_time": 0}
+    ended = execute({"disk-benchmark": {"parameters": parameters | {"rand_precond_time": 1}}})
+    assert ended.status == 0, ended.errors
+
+
+@pytest.mark.slow
+def test_a_disk_that_was_not_tested_or_lost_data_does_not_pass(execute):
+    program("fio", """echo '{"jobs": [{"error": 84}]}'; exit 1""")
+    ended = execute({"disk-benchmark": {"parameters": {"bin_dir": "bin"}}})
+    assert (ended.status, ended.figures["disk-benchmark"]) == (3, {"return_code": 1})
+    ended = execute({"disk-benchmark": {"parameters": {"bin_dir": "bin", "block_devices": "bin/fio"}}})
+    assert (ended.status, ended.figures["disk-benchmark"]) == (1, {"return_code": 3})
+
+
+@pytest.mark.slow
+def test_a_full_disk_gives_no_traceback_and_hides_no_fault(execute):
+    program("hpl_run.sh", f"cd {Path.cwd()}/out; touch benchmarks; ln -sf /dev/full sb-bench.log; exit 1")
+    Path("bin/template_hpl.dat").touch()
+    ended = execute({"cpu-hpl": {"parameters": {"bin_dir": "bin"}}})
+    assert ended.status == 1 and ended.errors.count("No space") == 1 and "Traceback" not in ended.errors
 
 
 @pytest.fixture
@@ -173,13 +202,13 @@ def test_a_raw_write_needs_the_flag_and_refuses_a_mounted_device(execute, device
     }
     before = device.read_bytes()
     ended = execute(entry)
-    assert ended.status == 1 and "pass --allow-raw-writes" in ended.errors
+    assert ended.status == 3 and "pass --allow-raw-writes" in ended.errors
     Path("mount").mkdir()
     holder = ["unshare", "--mount", "sh", "-c", 'mount -o ro "$0" mount && echo mounted && cat', device]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mounted:
         assert mounted.stdout.readline() == b"mounted\n"
         ended = execute(entry, "--allow-raw-writes")
-    assert ended.status == 1 and "is mounted or otherwise in use" in ended.errors and device.read_bytes() == before
+    assert ended.status == 3 and "is mounted or otherwise in use" in ended.errors and device.read_bytes() == before
     assert execute(entry, "--allow-raw-writes").status == 0 and device.read_bytes() != before
 
 

@@ -12,6 +12,9 @@ import pytest
 import yaml
 from helpers.commandline import FIXTURES, nodeproof
 
+from nodeproof.superbench import time_limit
+from nodeproof.superbench.analysis import workbook
+
 CASES = FIXTURES / "superbench" / "cases"
 GENERATE = ("result", "generate-baseline", "-d", "raw.jsonl", "-sr", "rules.yaml", "--output-dir", "o")
 NODES = [
@@ -91,24 +94,75 @@ def test_a_lost_line_is_named_and_the_rest_judged_but_never_with_success(sb):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "metrics", "warning"),
+    ("nodes", "metrics", "warning", "status"),
     [
-        ([*NODES, {"node": "d"}], "b/bw", "d has no results at all"),
-        (
-            [*NODES, NODES[0] | {"node": "d", "b/bw:1": math.nan}],
-            "b/bw",
-            "d is accepted with no finite value for b/bw:1",
-        ),
-        ([*NODES, NODES[0]], "b/bw", "line 4: a is already on line 1"),
-        (NODES, ["b/bw", ".*/bw"], "the pattern .*/bw selects no metric"),
-        (NODES, ["b/bw", "b/retrun_code"], "Did you mean b/return_code?"),
+        ([*NODES, {"node": "d"}], "b/bw", "d has no results at all", 3),
+        ([*NODES, NODES[0] | {"node": "d", "b/bw:1": math.nan}], "b/bw", "d is accepted with no finite value", 3),
+        ([*NODES, NODES[0]], "b/bw", "line 4: a is already on line 1", 0),
+        (NODES, ["b/bw", ".*/bw"], "the pattern .*/bw selects no metric", 3),
+        (NODES, ["b/bw", "b/retrun_code"], "Did you mean b/return_code?", 3),
     ],
 )
-def test_what_superbench_passes_in_silence_is_named(diagnose, nodes, metrics, warning):
+def test_what_superbench_passes_in_silence_is_named(diagnose, nodes, metrics, warning, status):
     ended = diagnose({"r": rule(metrics=metrics)}, nodes)
-    assert (ended.status, list(ended.rows)) == (0, ["b"]) and warning in ended.errors
-    assert diagnose({"r": rule(metrics=metrics)}, nodes, "--strict").status == 1
-    assert diagnose({"r": rule()}, NODES, "--strict").status == 0
+    assert (ended.status, list(ended.rows)) == (status, ["b"]) and warning in ended.errors
+
+
+def test_strict_fails_on_a_rejected_node(diagnose):
+    assert diagnose({"r": rule()}).status == 0
+    assert diagnose({"r": rule()}, NODES, "--strict").status == 1
+    assert diagnose({"r": rule()}, NODES[:1], "--strict").status == 0
+
+
+@pytest.mark.parametrize("function", ["value", "variance", "failure_check"])
+@pytest.mark.parametrize("metrics", ["b/wb", []])
+def test_a_rule_that_selects_nothing_is_bad_input_and_the_file_is_still_written(diagnose, function, metrics):
+    assert diagnose({"r": rule(), "idle": rule(function, metrics=metrics)}).status == 2
+    assert Path("o/diagnosis_summary.json").exists()
+
+
+def test_a_summary_or_a_baseline_of_nothing_is_no_success(sb):
+    of = {"statistics": "mean", "categories": "B"}
+    summarise = ("result", "summary", "-d", "raw.jsonl", "-r", "rules.yaml")
+    write({"r": of | {"metrics": "b/wb"}})
+    assert sb(*summarise).status == 2
+    write({"r": of | {"metrics": "b/bw"}}, [*NODES, {"node": "d"}])
+    assert sb(*summarise).status == 3 and len(list(Path("outputs").iterdir())) == 2
+    write({"r": of | {"metrics": "b/bw"}, "idle": of | {"metrics": "b/wb"}}, NODES[:2])
+    assert sb(*GENERATE).status == 2
+
+
+def test_a_baseline_from_failed_benchmarks_is_incomplete_and_none_is_replaced(sb):
+    nodes = [{"node": str(bw), "b/bw": bw, "b/return_code": int(bw < 100)} for bw in (100, -1, 0)]
+    write({"r": {"statistics": "mean", "categories": "B", "metrics": "b/bw"}}, nodes)
+    assert sb(*GENERATE).status == 3
+    write({"r": rule("variance", "lambda x:x<-0.05")}, nodes, name="limits.yaml")
+    assert sb(*GENERATE, "-dr", "limits.yaml").status == 2
+    assert json.loads(Path("o/baseline.json").read_text()) == {"b/bw": 33}
+    Path("o/baseline.json").unlink()
+    assert sb(*GENERATE, "-dr", "limits.yaml").status == 0
+
+
+def test_a_report_replaces_only_our_own(diagnose):
+    assert [diagnose({"r": rule()}).status for _ in range(2)] == [0, 0]
+    Path("o/diagnosis_summary.json").write_text("mine")
+    assert diagnose({"r": rule()}).status == 2 and Path("o/diagnosis_summary.json").read_text() == "mine"
+
+
+def test_a_pattern_cannot_hang_a_command(sb, diagnose, monkeypatch):
+    monkeypatch.setattr(time_limit, "_SECONDS", 0.03)
+    nodes = [{"node": "a", "b/cpu_and_gpu0_by_dma_under_numa0_bw": 20}]
+    endless = r"b/(\w+_?)+_lat"
+    outcomes = [diagnose({"r": rule(metrics=endless)}, nodes), sb("benchmark", "list", "-n", "((.*)*)*!")]
+    write({"r": {"statistics": "mean", "categories": "B", "metrics": "b/", "aggregate": endless}}, nodes)
+    outcomes.append(sb(*GENERATE))
+    assert all(ended.status == 2 and "takes too long" in ended.errors for ended in outcomes)
+
+
+def test_a_workbook_refuses_more_rows_than_it_holds(diagnose, monkeypatch):
+    monkeypatch.setattr(workbook, "MAX_ROWS", len(NODES))
+    assert diagnose({"r": rule()}, format="excel").status == 2 and not Path("o/diagnosis_summary.xlsx").exists()
+    assert diagnose({"r": rule()}, NODES[1:], format="excel").status == 0
 
 
 @pytest.mark.parametrize(
@@ -126,10 +180,10 @@ def test_a_slip_in_a_rule_is_named(diagnose, doubtful, warning):
 def test_a_node_that_passes_by_dividing_zero_by_zero_is_named(diagnose):
     ratio = 'min(l["v"].values())/max(l["v"].values())<0.95'
     stored, dead = {"store": True, "categories": "V", "metrics": "b/bw"}, {"node": "d", "b/bw:0": 0, "b/bw:1": 0}
-    ended = diagnose({"v": stored, "m": rule("multi_rules", f"lambda l:{ratio}")}, [*NODES, dead], "--strict")
-    assert (ended.status, list(ended.rows)) == (1, ["b"]) and "d passes the rule m only because" in ended.errors
+    ended = diagnose({"v": stored, "m": rule("multi_rules", f"lambda l:{ratio}")}, [*NODES, dead])
+    assert (ended.status, list(ended.rows)) == (3, ["b"]) and "d passes the rule m only because" in ended.errors
     guarded = rule("multi_rules", f'lambda l:max(l["v"].values())>0 and {ratio}')
-    assert diagnose({"v": stored, "m": guarded}, [*NODES, dead], "--strict").status == 0
+    assert diagnose({"v": stored, "m": guarded}, [*NODES, dead]).status == 0
 
 
 def test_stored_counts_missing_values_and_the_order_of_rows(diagnose):
@@ -238,7 +292,7 @@ def test_a_mean_baseline_keeps_given_entries_and_its_own_forms(sb):
     nodes = [node | {"b/tiny": 5e-5, "b/deterministic_loss": 1 / 3, "b/kept": 7.0} for node in NODES]
     write({"r": {"statistics": "mean", "categories": "B", "metrics": "b/"}}, nodes)
     Path("old.json").write_text('{"b/kept": 1.234, "other/x": 5}')
-    assert sb(*GENERATE, "-b", "old.json").status == 0
+    assert sb(*GENERATE, "-b", "old.json").status == 3  # c failed
     assert Path("o/baseline.json").read_text().split()[2:-1:2] == (
         ["84.17,", "99.33,", f"{1 / 3},", "1.234,", f"{1 / 3},", "5e-05,", "5"]
     )
@@ -247,7 +301,7 @@ def test_a_mean_baseline_keeps_given_entries_and_its_own_forms(sb):
 def test_a_regex_pools_a_baseline_under_the_full_names(sb):
     write({"r": {"statistics": "mean", "categories": "B", "metrics": "b/bw", "aggregate": r"bw:(\d+)"}})
     write({"r": rule("variance", "lambda x:x<-0.05")}, name="limits.yaml")
-    assert sb(*GENERATE, "-dr", "limits.yaml").status == 0
+    assert sb(*GENERATE, "-dr", "limits.yaml").status == 3  # c failed
     assert Path("o/baseline.json").read_text() == '{\n  "b/bw:0": 100.00,\n  "b/bw:1": 100.00\n}'
 
 

@@ -75,7 +75,9 @@ def test_a_failed_rank_keeps_its_number(sb, config, tmp_path):
     )
 
     sb("run", "-l", "localhost", "-c", path, "--output-dir", "o", "-C", "superbench.enable=fambench")
-    assert summary("o")[node] == row and Path("o/nodes", node, "benchmarks/fambench/rank0.bak1").is_dir()
+    assert summary("o") == {node: {"fambench/return_code": 34}}
+    assert Path("o/nodes", node, "benchmarks/fambench/rank0.bak1").is_dir()
+    assert json.loads(Path("o/results-summary.jsonl.bak1").read_text()) == row | {"node": node}
 
 
 @pytest.mark.slow
@@ -128,13 +130,14 @@ def test_a_time_out_gives_124_and_ends_the_program(sb, config, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_interrupt_ends_the_work_and_still_writes_the_summary(config, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_the_work_and_still_writes_the_summary(config, tmp_path, number):
     path = config({"cpu-hpl": {"modes": [{"name": "local"}], "parameters": sleeper(tmp_path)}})
     command = [*COMMAND, "sb", "run", "-l", "localhost", "-c", path, "--output-dir", tmp_path / "o"]
     with subprocess.Popen(command, env=environment()) as process:
         wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text(), "the program")
-        process.send_signal(signal.SIGINT)
-    assert process.returncode == 1 and list(summary(tmp_path / "o").values()) == [{"cpu-hpl/return_code": 124}]
+        process.send_signal(number)
+    assert process.returncode == 3 and list(summary(tmp_path / "o").values()) == [{"cpu-hpl/return_code": 124}]
     wait_for(lambda: is_gone(tmp_path), "the program to end", 20)
 
 
@@ -161,6 +164,77 @@ def test_an_interrupt_keeps_the_models_that_have_finished(config, tmp_path):
     assert figures["x_models/cpu-hpl/return_code"] == 124 and figures["x_models/disk-benchmark/return_code"] != 124
 
 
+@pytest.mark.slow
+def test_an_interrupt_keeps_a_fault_that_another_rank_has_found(config, tmp_path):
+    parameters = sleeper(tmp_path)
+    script = f'[ "$PROC_RANK" = 0 ] && exit 1; echo $$ > {tmp_path}/pid; exec sleep 600'
+    (tmp_path / "bin/hpl_run.sh").write_text(f"#!/bin/sh\n{script}\n")
+    entry = {"modes": [{"proc_num": 2}], "models": ["cpu-hpl"], "parameters": parameters}
+    command = [*COMMAND, "sb", "run", "-l", "localhost", "-c", config({"x_models": entry}), "--output-dir", tmp_path]
+    with subprocess.Popen(command, env=environment()) as process:
+        wait_for(lambda: (tmp_path / "pid").exists(), "the program")
+        wait_for(lambda: "cpu-hpl: ended" in (tmp_path / "sb-run.log").read_text(), "the fault")
+        process.send_signal(signal.SIGTERM)
+    (figures,) = summary(tmp_path).values()
+    assert (process.returncode, list(figures.values())) == (1, [32, 124])
+
+
+@pytest.mark.slow
+def test_an_interrupt_of_exec_is_incomplete(config, tmp_path):
+    path = config({"cpu-hpl": {"parameters": sleeper(tmp_path)}})
+    with subprocess.Popen([*COMMAND, "sb", "exec", "-c", path, "--output-dir", tmp_path], env=environment()) as process:
+        wait_for(lambda: (tmp_path / "pid").exists(), "the program")
+        process.send_signal(signal.SIGTERM)
+    (record,) = json.loads((tmp_path / "benchmarks/cpu-hpl/rank0/results.json").read_text())
+    assert (process.returncode, record["return_code"]) == (3, 124)
+
+
+@pytest.mark.slow
+def test_what_never_ran_is_incomplete_and_has_a_return_code(sb, config):
+    entries = {"cpu-hpl": {"modes": [{"prefix": "no-such-program"}]}, "kernel-launch": {"mode": [{"name": "local"}]}}
+    assert sb("run", "-l", "localhost", "-c", config(entries), "--output-dir", "o").status == 3
+    assert list(summary("o").values()) == [{"cpu-hpl/return_code": 31, "kernel-launch/return_code": 1}]
+
+
+@pytest.mark.slow
+def test_inputs_in_the_output_folder_stay_and_other_files_stop_the_run(sb, config):
+    Path("hostfile").write_text("localhost ansible_connection=local\n")
+    config({"fambench": {"modes": [{"name": "local"}]}}).rename("sb.config.yaml")
+    before = {path: path.read_text() for path in Path().iterdir()}
+    refused = sb("run", "-l", "localhost", "-c", "sb.config.yaml", "--output-dir", ".")
+    assert refused.status == 2 and "hostfile" in refused.errors and set(Path().iterdir()) == set(before)
+    assert sb("run", "-f", "hostfile", "-c", "sb.config.yaml", "--output-dir", ".").status == 3
+    assert summary(".") and {path: path.read_text() for path in before} == before
+
+
+@pytest.mark.slow
+def test_a_secret_reaches_the_benchmark_and_no_file_message_or_command_line(sb, config, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOURCE", "dummy123")
+    token = "${oc.env:SOURCE}"
+    parameters = sleeper(tmp_path)
+    # The rank's config and command lines are only there while it runs.
+    search = 'grep dummy123 "$(dirname "$NODEPROOF_SB_GROUP")"/*.*'
+    script = f'(echo "$A $B $C"; {search}) | tee {tmp_path}/seen; exit 1'
+    (tmp_path / "bin/hpl_run.sh").write_text(f"#!/bin/sh\n{script}\n")
+    prefix = f"cat /proc/$$/cmdline > cmdline; C={token}"
+    entries = {
+        "cpu-hpl": {"modes": [{"prefix": prefix, "env": {"B": f"b-{token}"}}], "parameters": parameters},
+        "cpu-stream": {"modes": [{"name": "local"}], "parameters": {"run_count": token}},
+        "cpu-hpl:lost": {"modes": [{"prefix": token}]},
+    }
+    flags = ["run", "-l", "localhost", "-c", config(entries, env={"A": token}), "--output-dir", "o", "--debug"]
+    outcomes = [
+        sb(*flags),
+        sb(*flags, "--dry-run"),
+        sb(*flags, "-C", f"superbench.benchmarks.cpu-hpl.modes.0.name={token}"),
+    ]
+    assert [ended.status for ended in outcomes] == [1, 0, 2]
+    assert Path("seen").read_text() == "dummy123 b-dummy123 dummy123\n"
+    kept = [file.read_text() for file in [*Path("o").rglob("*"), Path("cmdline")] if file.is_file()]
+    assert "dummy123" not in "".join([*kept, *(ended.output + ended.errors for ended in outcomes)])
+    assert f"A: {token}" in Path("o/sb.config.yaml").read_text()
+
+
 def test_runs_reductions_and_the_monitor_in_a_summary(tmp_path):
     def save(folder, record, *samples):
         (place := tmp_path / "benchmarks" / record.name / folder).mkdir(parents=True)
@@ -178,7 +252,7 @@ def test_runs_reductions_and_the_monitor_in_a_summary(tmp_path):
     save("rank0", BenchmarkRecord(name="a", return_code=32), cool)
     save("rank1", BenchmarkRecord(name="a", return_code=0, result={"bw": [5], "ib:3": [6]}))
     save("rank1.bak1", BenchmarkRecord(name="a", return_code=0, result={"bw": [99]}))
-    assert summarise_node(tmp_path) == {
+    assert summarise_node(tmp_path, ["z", "a"]) == {
         **{"a/bw:1": 5, "a/ib:3": 6, "a/return_code:0": 32, "a/return_code:1": 0},
         **{"z/0/t": 2, "z/1/t": 4, "z/return_code:0": 0, "z/return_code:1": 0},
         **{"monitor/gpu_power:0": 700, "monitor/gpu_power_limit:0": 450, "monitor/gpu_remap_pending:0": 1},
@@ -212,7 +286,7 @@ def test_two_hosts_over_ssh_train_together_and_an_unreachable_one_is_recorded(la
     }
     ended = lab.run(*COMMAND, "sb", "run", "-l", "h2,10.77.0.1,zz", "-c", config(entries), "--output-dir", "o")
     rows = summary(lab.folder / "o")
-    assert ended.returncode == 1 and list(rows) == ["h1", "h2", "zz"] and "zz could not be reached" in ended.stderr
+    assert ended.returncode == 3 and list(rows) == ["h1", "h2", "zz"] and "zz could not be reached" in ended.stderr
     assert "h2,zz\nh1,h2\nh1,zz\n" in (lab.folder / "o/mpi_pattern.txt").read_text()
     assert set(rows["zz"].values()) == {13}
     assert rows["h1"]["lstm_models/pytorch-lstm/fp32_train_throughput:0"] > 0, ended.stderr
@@ -239,7 +313,7 @@ def test_deploy_with_a_passphrase_that_is_never_shown(lab, config):
         "image",
     ]
     refused = lab.run(*deploy, "--host-password", "wr0ng")
-    assert refused.returncode == 1 and "Permission denied" in refused.stderr and "wr0ng" not in refused.stderr
+    assert refused.returncode == 3 and "Permission denied" in refused.stderr and "wr0ng" not in refused.stderr
     ended = lab.run(*deploy, "--host-password", "open $esame")
     assert ended.returncode == 0 and "h1 is ready" in ended.stderr, ended.stderr
     assert "esame" not in ended.stdout + ended.stderr + (lab.folder / "d/sb-run.log").read_text()
@@ -264,3 +338,10 @@ def test_an_inventorys_password_opens_the_host_and_is_kept_nowhere(lab, config):
     assert ended.returncode == 0, ended.stderr + lab.logs()
     kept = [file.read_text() for file in (lab.folder / "p").rglob("*") if file.is_file()]
     assert "s3c" not in "".join([ended.stdout, ended.stderr, *kept])
+
+    # The same server as a jump host: its prompt has the target's own name, and the right password would open it.
+    jump = "-o 'ProxyCommand=ssh -p 2222 -o HostKeyAlias=h2 -o NumberOfPasswordPrompts=1 -W %h:%p h2'"
+    host["ansible_ssh_args"] += f" {jump}"
+    lab.write("hosts.json", json.dumps({"all": {"hosts": {"h2": host}}}))
+    ended = lab.run(*COMMAND, "sb", "run", *flags)
+    assert ended.returncode == 3 and "the password is only for root@h2" in ended.stderr, ended.stderr

@@ -3,7 +3,9 @@
 import logging
 from pathlib import Path
 
-from nodeproof.support.files import unwritable
+from nodeproof.errors import InputError
+from nodeproof.superbench.hiding import hidden
+from nodeproof.support import writing
 from nodeproof.support.text import printable
 
 log = logging.getLogger("nodeproof.sb")
@@ -18,7 +20,26 @@ class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         stamp = f"[{self.formatTime(record)}] " if self._stamped else ""
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return stamp + level + printable(record.getMessage())
+        return stamp + level + printable(hidden(record.getMessage()))
+
+
+class _LogFile(logging.Handler):
+    """logging's own file handler answers a full disk with a traceback for each record."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._broken = False
+        writing.append(path, b"")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._broken:
+            return
+        try:
+            writing.append(self._path, f"{self.format(record)}\n".encode())
+        except InputError as error:
+            self._broken = True
+            log.warning(str(error))
 
 
 def open_log(*, quiet: bool, verbose: bool) -> None:
@@ -30,10 +51,6 @@ def open_log(*, quiet: bool, verbose: bool) -> None:
 
 
 def log_to(path: Path, logger: logging.Logger = log) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(path, encoding="utf-8")
-    except OSError as error:
-        raise unwritable(path, error) from error
+    handler = _LogFile(path)
     handler.setFormatter(_Lines(stamped=True))
     logger.addHandler(handler)

@@ -17,7 +17,10 @@ from nodeproof.errors import InputError
 from nodeproof.ingest.superbench.summary import read_summary
 from nodeproof.superbench.analysis.rules import Rule, SummaryRule, compiled
 from nodeproof.superbench.log import log
+from nodeproof.superbench.outcome import BAD_INPUT, FAULT, INCOMPLETE
+from nodeproof.superbench.time_limit import time_limit
 from nodeproof.support.files import MIB, read_text
+from nodeproof.support.text import first_few
 
 Floats = NDArray[np.float64]
 _MAX_NAMED = 20  # nodes, for each kind of warning
@@ -37,6 +40,8 @@ class Results:
         self.integers = summary.integers
         self.column = {metric: index for index, metric in enumerate(self.metrics)}
         self.warnings: list[str] = []
+        self.incomplete = False  # one of the warnings is of something that the output should have covered
+        self.idle_rules: list[str] = []  # they select no metric at all
         self._by_benchmark = _by_benchmark(self.metrics)
         first: dict[str, int] = {}
         self.warn_of(
@@ -45,10 +50,12 @@ class Results:
             if first.setdefault(node, line) != line
         )
         self.empty = np.asarray(np.isnan(self.values).all(axis=1))
-        self.warn_of(f"{self.nodes[row]} has no results at all" for row in np.flatnonzero(self.empty))
+        self.incomplete |= self.warn_of(
+            f"{self.nodes[row]} has no results at all" for row in np.flatnonzero(self.empty)
+        )
 
-    def conclude(self, outcome: str, strict: bool) -> int:
-        """Say what was found, and give the exit status: a file with lost lines is never a success."""
+    def conclude(self, outcome: str, *, strict: bool, rejected: bool = False) -> int:
+        """Say what was found, and give the exit status. As in SuperBench, to reject a node is a success."""
         for warning in self.warnings:
             log.warning(warning)
         for damage in self.damage[:_MAX_NAMED]:
@@ -56,27 +63,39 @@ class Results:
         log.info(outcome)
         if self.damage:
             log.error(f"{len(self.damage):,} line(s) could not be used in full, so the output is incomplete")
-            return 3
-        if strict and self.warnings:
-            log.error("--strict turns the warnings into a failure")
-            return 1
-        return 0
+        if self.idle_rules:
+            log.error(f"these rules select no metric, and so test nothing: {first_few(self.idle_rules)}")
+        if strict and (rejected or self.warnings):
+            log.error("--strict turns rejected nodes and warnings into a failure")
+            return FAULT
+        if self.idle_rules:
+            return BAD_INPUT
+        return INCOMPLETE if self.damage or self.incomplete else 0
 
-    def warn_of(self, messages: Iterable[str]) -> None:
+    def warn_of(self, messages: Iterable[str]) -> bool:
+        """Whether there was any."""
         found = list(messages)
         self.warnings += found[:_MAX_NAMED]
         if len(found) > _MAX_NAMED:
             self.warnings.append(f"and {len(found) - _MAX_NAMED:,} more of that kind")
+        return bool(found)
 
-    def warn_of_gaps(self, metrics: list[str], among: NDArray[np.bool_], outcome: str) -> None:
-        """Name the nodes that lack a finite value for one of `metrics`."""
+    def warn_of_gaps(self, metrics: list[str], among: NDArray[np.bool_], outcome: str) -> bool:
+        """Name the nodes that lack a finite value for one of `metrics`, and say whether there was any."""
         gaps = ~np.isfinite(self.values)[:, [self.column[metric] for metric in metrics]]
         counts = gaps.sum(axis=1)
-        self.warn_of(
+        return self.warn_of(
             f"{self.nodes[row]} {outcome} no finite value for {metrics[gaps[row].argmax()]}"
             + (f" and {counts[row] - 1:,} more" if counts[row] > 1 else "")
             for row in np.flatnonzero(among & ~self.empty & (counts > 0))
         )
+
+    def require_selection(self, rule: Rule, metrics: list[str]) -> None:
+        """For a rule on which a verdict or a baseline rests. `metrics` are those that it has selected."""
+        if not metrics:
+            self.idle_rules.append(rule.name)
+        groups = _by_benchmark(metrics)
+        self.incomplete |= not all(matches(pattern, _candidates(pattern, groups)) for pattern in rule.patterns)
 
     def select(self, rule: Rule, among: Collection[str] | None = None) -> list[str]:
         """The metrics of a rule: within a pattern's benchmark, those that equal it or hold a match of it."""
@@ -84,7 +103,7 @@ class Results:
         chosen: dict[str, None] = {}
         self.warnings += rule.warnings
         for pattern in rule.patterns:
-            candidates = groups.get(benchmark_of(pattern) or "/", [])
+            candidates = _candidates(pattern, groups)
             with rule.at_its_line():
                 found = matches(pattern, candidates)
             chosen |= dict.fromkeys(found)
@@ -99,8 +118,10 @@ class Results:
     def pools(self, rule: SummaryRule) -> dict[str, list[str]]:
         """The rule's metrics by the name under which they are pooled."""
         pools = defaultdict(list)
-        for metric in self.select(rule):
-            pools[_pooled_name(metric, rule.aggregate)].append(metric)
+        metrics = self.select(rule)
+        with rule.at_its_line(), time_limit("the pattern of `aggregate`"):
+            for metric in metrics:
+                pools[_pooled_name(metric, rule.aggregate)].append(metric)
         return pools
 
     def samples(self, metrics: list[str]) -> Floats:
@@ -115,7 +136,12 @@ def matches(pattern: str, metrics: list[str]) -> list[str]:
         if pattern not in metrics:  # a name with brackets in it need not be a valid expression
             raise
         return [pattern]
-    return [metric for metric in metrics if metric == pattern or search(metric)]
+    with time_limit(f"the pattern {pattern}"):
+        return [metric for metric in metrics if metric == pattern or search(metric)]
+
+
+def _candidates(pattern: str, groups: dict[str, list[str]]) -> list[str]:
+    return groups.get(benchmark_of(pattern) or "/", [])
 
 
 def _by_benchmark(metrics: Iterable[str]) -> dict[str, list[str]]:

@@ -58,6 +58,8 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
         columns = np.array([results.column[metric] for metric in metrics], np.intp)
         step = AppliedRule(rule=rule, metrics=metrics, columns=columns)
         applied.append(step)
+        if rule.function != "multi_rules" and not (metrics and _rejects_for_absence(rule)):
+            results.require_selection(rule, metrics)
         if rule.criteria is None:
             stored[rule.name] = {metric: results.values[:, results.column[metric]] for metric in metrics}
             continue
@@ -72,8 +74,8 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
         else:
             rejected |= step.counts > 0
     selected = sorted({metric for step in applied for metric in step.metrics})
-    results.warn_of_gaps(selected, ~rejected, "is accepted with")
-    results.warn_of(
+    results.incomplete |= results.warn_of_gaps(selected, ~rejected, "is accepted with")
+    results.incomplete |= results.warn_of(
         f"{results.nodes[row]} passes the rule {name} only because it compares NaN, from 0/0 or a missing value"
         for name, where in undecided.items()
         for row in np.flatnonzero(where & ~rejected & ~results.empty)
@@ -81,6 +83,11 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
     rejections = [_explain(row, results, applied) for row in np.flatnonzero(rejected).tolist()]
     rejections.sort(key=lambda rejection: (rejection.categories, rejection.details), reverse=True)
     return RuleDiagnosis(results, applied, rejections)
+
+
+def _rejects_for_absence(rule: DiagnosisRule) -> bool:
+    """Then a pattern that selects nothing passes no node."""
+    return rule.function == "failure_check" and not rule.store
 
 
 def _judge_metrics(step: AppliedRule, criteria: Criteria, results: Results, baseline: dict[str, Any]) -> None:

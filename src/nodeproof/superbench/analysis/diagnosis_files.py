@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nodeproof.superbench.analysis import pages, workbook
 from nodeproof.superbench.analysis.data import Floats, Results, rounded
 from nodeproof.superbench.analysis.diagnosis import AppliedRule, RuleDiagnosis
-from nodeproof.support.files import replacing
+from nodeproof.support import writing
 
 _ABSENT = "N/A"
 _JSON_NAMES = {
@@ -43,7 +43,7 @@ def write_diagnosis(diagnosis: RuleDiagnosis, folder: Path, format: str, *, ever
     path = folder / f"diagnosis_summary.{pages.SUFFIXES[format]}"
     table = _table(diagnosis, everything)
     if format == "excel":
-        with replacing(path) as file:
+        with writing.replacing_own(path, pages.REPORT) as file:
             workbook.write_workbook(file, {"Raw Data": pages.raw_sheet(diagnosis.results), "Not Accept": _sheet(table)})
     elif format in ("json", "jsonl"):
         pages.write_lines(path, _json(table) if format == "json" else _json_lines(table))

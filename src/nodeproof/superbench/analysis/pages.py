@@ -7,16 +7,17 @@ from pathlib import Path
 
 from nodeproof.superbench.analysis import workbook
 from nodeproof.superbench.analysis.data import Results
-from nodeproof.support.files import replacing
+from nodeproof.support import writing
 from nodeproof.support.text import printable
 
+REPORT = writing.Kind("report of `sb result`")
 SUFFIXES = {"excel": "xlsx", "json": "json", "jsonl": "jsonl", "md": "md", "html": "html"}
 # Only what would end a cell, or start a tag or a link: SuperBench's own text, such as x<-0.05, stays as it is.
 _MARKUP = re.compile(r"\\(?=[\\|<(]|$)|\||(?<=\])\(|<(?=[A-Za-z/!?])")
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with replacing(path) as file:
+    with writing.replacing_own(path, REPORT) as file:
         file.writelines(line.encode() for line in lines)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.analysis.criteria import Criteria
 from nodeproof.superbench.config.document import ROOT, as_names, read_document
+from nodeproof.superbench.time_limit import time_limit
 from nodeproof.support.yaml_file import YamlDocument, as_mapping
 
 _FUNCTIONS = ("variance", "value", "failure_check", "multi_rules")
@@ -121,6 +122,7 @@ def _summary_rule(fields: dict[str, Any], common: Rule) -> SummaryRule:
 
 def compiled(pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile(pattern)
+        with time_limit(f"the pattern {pattern}"):
+            return re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise InputError(f"{pattern!r} is no regular expression: {error}") from error

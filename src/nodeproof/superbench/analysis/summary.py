@@ -9,7 +9,7 @@ import numpy as np
 from nodeproof.superbench.analysis import pages, workbook
 from nodeproof.superbench.analysis.data import Floats, Results, rounded
 from nodeproof.superbench.analysis.rules import SummaryRule
-from nodeproof.support.files import replacing
+from nodeproof.support import writing
 
 Summary = dict[str, list[tuple[str, str, float | str]]]  # metric, statistic and value, by category
 
@@ -31,6 +31,8 @@ def summarise(results: Results, rules: list[SummaryRule], places: int) -> Summar
                     (metric, name, rounded(_statistic(name, samples, ordered), places)) for name in rule.statistics
                 ]
     results.warn_of_gaps(sorted(selected), ~results.empty, "has")
+    if not selected:  # the page itself shows that a single rule has nothing
+        results.idle_rules += [rule.name for rule in rules]
     return summary
 
 
@@ -62,7 +64,7 @@ def write_summary(summary: Summary, results: Results, folder: Path, format: str)
     path = folder / f"results-summary.{pages.SUFFIXES[format]}"
     if format == "excel":
         rows = (workbook.cells([category, *row]) for category, rows in summary.items() for row in rows)
-        with replacing(path) as file:
+        with writing.replacing_own(path, pages.REPORT) as file:
             workbook.write_workbook(file, {"Raw Data": pages.raw_sheet(results), "Summary": rows})
     else:
         pages.write_lines(path, _page(summary, format))

@@ -19,6 +19,8 @@ from nodeproof.errors import InputError
 from nodeproof.support.text import printable
 
 MAX_COLUMNS = 16_384
+MAX_ROWS = 1_048_576
+_ANOTHER_FORMAT = "Choose another --output-file-format"
 PERCENT, RED = 1, 2  # styles, which add up
 _MAX_TEXT = 32_767
 _SCHEMAS = "http://schemas.openxmlformats.org"
@@ -55,7 +57,7 @@ def cell(value: object, style: int = 0) -> bytes:
 
 def cells(values: Sequence[object]) -> bytes:
     if len(values) > MAX_COLUMNS:
-        raise InputError(f"a workbook holds at most {MAX_COLUMNS:,} columns. Choose another --output-file-format")
+        raise InputError(f"a workbook holds at most {MAX_COLUMNS:,} columns. {_ANOTHER_FORMAT}")
     return b"".join(map(cell, values))
 
 
@@ -89,6 +91,8 @@ def write_workbook(file: IO[bytes], sheets: dict[str, Iterable[bytes]]) -> None:
             with archive.open(f"xl/{path}", "w") as sheet:
                 sheet.write(f"<worksheet {_MAIN}><sheetData>".encode())
                 for number, row in enumerate(rows, start=1):
+                    if number > MAX_ROWS:
+                        raise InputError(f"a workbook holds at most {MAX_ROWS:,} rows. {_ANOTHER_FORMAT}")
                     sheet.write(b'<row r="%d">%b</row>' % (number, row))
                 sheet.write(b"</sheetData></worksheet>")
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +20,7 @@ from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Finding, Measurement, Result
 from nodeproof.superbench.benchmarks.node import NodeChecks
 from nodeproof.superbench.codes import Failure, ReturnCode
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.log import bench_log
 from nodeproof.support.programs import ProgramResult, error_tail
 
@@ -79,6 +80,7 @@ class BenchmarkContext:
         # By the rank among those that this process stands for. None is every one of them.
         self.results = defaultdict[int | None, defaultdict[str, list[float]]](lambda: defaultdict(list))
         self.reductions: dict[str, str | None] = {}
+        self.on_progress: Callable[[], None] = lambda: None  # there is something new that must not be lost
 
     def report(self, metric: str, value: float, reduce: str | None = None, *, rank: int | None = 0) -> None:
         self.results[rank][metric].append(value if isinstance(value, int) else float(f"{value:.10g}"))
@@ -94,8 +96,10 @@ class BenchmarkContext:
         if not self.code or code == ReturnCode.BAD_RESULT:
             self.code = code
         text = f"return code {code}: {reason}"
-        self.notes.append(text)
-        bench_log.error(f"{self.label}: {text}")
+        if text not in self.notes:
+            self.notes.append(text)
+            bench_log.error(f"{self.label}: {text}")
+            self.on_progress()
 
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():
@@ -141,7 +145,7 @@ class BenchmarkContext:
         `lenient` is for default lists of cases: a healthy GPU whose library lacks some of them must not fail.
         """
         self.stop_if_cancelled()
-        results = self._node.run(name, settings, gpus, rendezvous)
+        results = self._node.run(name, settings, gpus, rendezvous, self._take_fault)
         if self.cancel.is_set():
             self.fail(ReturnCode.TIMEOUT, "it was stopped before its end")
         for result in results:
@@ -153,10 +157,13 @@ class BenchmarkContext:
                 self.fail(code, f"{name} on {result.target}: {result.detail}")
         return results
 
+    def _take_fault(self, finding: Finding) -> None:
+        evidence = f" Evidence: {Path(finding.evidence).name}, beside results.json." if finding.evidence else ""
+        self.fail(ReturnCode.BAD_RESULT, finding.message + evidence)
+
     def _take_finding(self, finding: Finding, *, lenient: bool) -> None:
         if finding.severity == "fail":
-            evidence = f" Evidence: {Path(finding.evidence).name}, beside results.json." if finding.evidence else ""
-            self.fail(ReturnCode.BAD_RESULT, finding.message + evidence)
+            self._take_fault(finding)
         elif lenient and finding.code == "case-not-run":
             self.note(finding.message)
         elif finding.untested:
@@ -231,6 +238,7 @@ class BenchmarkContext:
             size = output.seek(0, os.SEEK_END)
             output.seek(max(size - _MAX_OUTPUT, 0))
             text = output.read().decode(errors="replace")
-        self.outputs.append(text)
-        failure = f"{name} ended with status {process.returncode}: {error_tail(text)}" if process.returncode else ""
+        shown = hidden(text)
+        self.outputs.append(shown)
+        failure = f"{name} ended with status {process.returncode}: {error_tail(shown)}" if process.returncode else ""
         return ProgramResult(stdout=text, status=process.returncode, failure=failure)

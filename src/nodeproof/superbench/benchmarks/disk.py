@@ -110,6 +110,8 @@ def read_fio(output: str) -> dict[str, float]:
     try:
         report = json.JSONDecoder().raw_decode(output, output.index("{"))[0]  # fio's notes may come before and after
         job = report["jobs"][0]
+        if job.get("error") == errno.EILSEQ:
+            raise Failure(ReturnCode.BAD_RESULT, "fio read back other data than it had written")
         if job.get("error"):
             raise Failure(ReturnCode.EXECUTION, f"fio met an error: {os.strerror(job['error'])}")
         figures = {"bs": float((report.get("global options", {}) | job["job options"])["bs"])}
@@ -122,10 +124,41 @@ def read_fio(output: str) -> dict[str, float]:
     return figures
 
 
+def _verifying(method: str, target: FioOptions, job: FioOptions) -> FioOptions:
+    """Two writes to one block would fail on a healthy disk. So each thread gets a part, and a map of its blocks."""
+    options: FioOptions = {"verify": method, "norandommap": 0}
+    if job.get("time_based"):  # on a large disk the time would be up before fio began to read back
+        options["verify_backlog"] = 1024
+    threads = int(str(job.get("numjobs", 1)))
+    if threads > 1:
+        size = int(str(target.get("size") or _device_size(Path(str(target["filename"])))))
+        part = size // threads // _BLOCK["seq"] * _BLOCK["seq"]
+        if not part:
+            raise Failure(ReturnCode.BAD_ARGUMENT, f"{size:,} bytes are too few for {threads} threads that verify")
+        options |= {"size": part, "offset_increment": part}
+    return options
+
+
+def _device_size(path: Path) -> int:
+    with path.open("rb") as device:
+        return device.seek(0, os.SEEK_END)
+
+
+def _run_fio(context: "BenchmarkContext", command: list[str]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:  # for fio's state files
+        result = context.attempt(command, folder)
+    if result.failure and '"jobs"' not in result.stdout:
+        raise Failure(ReturnCode.EXECUTION, result.failure)
+    figures = read_fio(result.stdout)  # its report names an error better than its last lines do
+    if result.failure:
+        raise Failure(ReturnCode.EXECUTION, result.failure)
+    return figures
+
+
 def _arguments(target: FioOptions, job: FioOptions, verify: str | None) -> list[str]:
     options = {"output-format": "json", **_FIXED, "group_reporting": 1, **target, **job}
     if verify and _writes(job):
-        options["verify"] = verify
+        options |= _verifying(verify, target, job)
     options["filename"] = str(options["filename"]).replace(":", r"\:")  # a colon separates fio's files
     return [f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items()]
 
@@ -134,16 +167,14 @@ def _disk(context: "BenchmarkContext", values: Values) -> None:
     fio = context.find("fio")
     jobs = _jobs(values)
     if not values.block_devices or not jobs:
-        context.note("nothing was tested: it needs block_devices, and a test with a runtime")
+        raise Failure(ReturnCode.BAD_ARGUMENT, "nothing was tested: it needs block_devices, and a test with a runtime")
     writes = any(map(_writes, jobs))
     for device in values.block_devices:
         path = Path(device).absolute()
         try:
             with _target(path, writes=writes, permitted=context.raw_writes, size=values.file_size) as target:
                 for job in jobs:
-                    with tempfile.TemporaryDirectory(prefix="nodeproof-") as folder:  # for fio's state files
-                        output = context.program([fio, *_arguments(target, job, values.verify)], folder)
-                    for name, value in read_fio(output).items():
+                    for name, value in _run_fio(context, [fio, *_arguments(target, job, values.verify)]).items():
                         context.report(f"{path.name}_{job['name']}_{name}", value)
         except Failure as failure:
             if failure.code == ReturnCode.TIMEOUT:
@@ -163,7 +194,9 @@ ALL = (
             ),
             Parameter("enable_seq_precond", False, "First write the whole target twice."),
             Parameter("rand_precond_time", 0, "Seconds of random writes first."),
-            Parameter("verify", None, "fio's method of verifying what is written, such as crc32c."),
+            Parameter(
+                "verify", None, "fio's method of verifying what is written, such as crc32c. It slows the writes."
+            ),
             *(
                 parameter
                 for name in _TESTS

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import statistics
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -44,14 +45,29 @@ _GPCNET_ROWS = {
 }
 
 
+def _handshake_milliseconds(host: str, port: int, timeout: float) -> float | None:
+    """The host's kernel answers, and a reset then takes the place of our last acknowledgement.
+
+    So the server never sees the connection. sshd shuts out an address that keeps connecting without logging in.
+    """
+    for family, kind, protocol, _, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        with contextlib.suppress(OSError), socket.socket(family, kind, protocol) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.settimeout(timeout)
+            start = time.perf_counter()
+            connection.connect(address)
+            return 1000 * (time.perf_counter() - start)
+    return None
+
+
 def _connection_times(host: str, values: Values, session: "BenchmarkContext") -> list[float]:
     times = []
     for _ in range(values.count):
-        start = time.perf_counter()
-        with contextlib.suppress(OSError, UnicodeError), socket.create_connection((host, values.port), values.timeout):
-            times.append(1000 * (time.perf_counter() - start))
         session.stop_if_cancelled()
-    return times
+        with contextlib.suppress(OSError, UnicodeError):  # the name is not known
+            times.append(_handshake_milliseconds(host, values.port, values.timeout))
+    return [each for each in times if each is not None]
 
 
 def _tcp(session: "BenchmarkContext", values: Values) -> None:

@@ -1,6 +1,7 @@
 """The PyTorch models, ort-inference and tensorrt-inference."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +14,7 @@ from nodeproof.superbench.benchmarks.facts import ENGINE_TIMES, MODEL_TIMES, req
 from nodeproof.superbench.benchmarks.products import steps
 from nodeproof.superbench.benchmarks.spec import DISTRIBUTED, Benchmark, Parameter, Values, count, several
 from nodeproof.superbench.codes import Failure, ReturnCode
+from nodeproof.workloads.models.settings import MOST_STEPS
 from nodeproof.workloads.models.table import MODELS
 
 if TYPE_CHECKING:
@@ -57,6 +59,15 @@ def _precisions(model: str, context: "BenchmarkContext", values: Values) -> dict
     return grouped
 
 
+def _length(values: Values) -> dict[str, int]:
+    """Each precision and action ends at `num_steps` or at `duration`, whichever comes first. 0 or less is never."""
+    if values.duration <= 0 and values.num_steps <= 0:
+        raise ValueError("num_steps or duration must be above 0, or it would never end")
+    if values.duration > 0 and not 0 < values.num_steps <= MOST_STEPS:
+        return {"duration": values.duration}
+    return {"steps": values.num_steps, "time_limit": max(values.duration, 0)}
+
+
 def _model(model: str, context: "BenchmarkContext", values: Values) -> None:
     precisions = _precisions(model, context, values)
     if values.enable_determinism:
@@ -66,8 +77,7 @@ def _model(model: str, context: "BenchmarkContext", values: Values) -> None:
         "models": [model],
         "batch_size": values.batch_size,
         "warmup_steps": max(values.num_warmup, 1),
-        "steps": max(values.num_steps, 0),
-        "seconds": values.duration or 10,
+        **_length(values),
         "channels_last": False,
         "autotune": not values.enable_determinism,
         "deterministic": values.enable_determinism,
@@ -99,8 +109,7 @@ def _run_action(context: "BenchmarkContext", action: str, settings: dict[str, An
     if action == "train":
         settings = settings | {"mixed": False}  # SuperBench's 16-bit weights are cast
         if group.ranks * len(group.hosts) > 1:
-            counted = settings | {"steps": settings["steps"] or 2048}
-            return [context.together("model.data-parallel", counted, group.ranks, on_cpu=not gpus)]
+            return [context.together("model.data-parallel", settings, group.ranks, on_cpu=not gpus)]
     if 0 < len(gpus) < group.ranks:
         raise Failure(ReturnCode.NO_DEVICE, f"{group.ranks} ranks need as many GPUs, and {len(gpus)} can be used")
     return context.check(f"model.{action}", settings, gpus[: group.ranks])
@@ -173,9 +182,9 @@ def _tensorrt(context: "BenchmarkContext", values: Values) -> None:
 
 _BATCH = count("batch_size", 32, "Samples in a step.")
 _OF_MODELS = (
-    Parameter("duration", 0, "Seconds to run, where num_steps is 0 or less."),
+    Parameter("duration", 0, "Seconds for each precision and action, unless num_steps ends it first.", least=-math.inf),
     Parameter("num_warmup", 64, "Untimed steps."),
-    Parameter("num_steps", 2048, "Timed steps.", least=-1),
+    Parameter("num_steps", 2048, "Timed steps. With 0 or less, only duration counts.", least=-math.inf),
     _BATCH,
     several("precision", tuple(dict.fromkeys([*_SHORT, *_SKIPPED])), "Each is run.", ("float32", "float16")),
     several("model_action", ("train", "inference"), "Each is run.", ("train",)),
@@ -200,6 +209,7 @@ ALL = (
             run=partial(_model, model),
             how="`model.train`, `model.data-parallel` or `model.inference`",
             own=(*_OF_MODELS, *_parameters(model)),
+            validate=_length,
             type="model",
             grouped=True,
         )

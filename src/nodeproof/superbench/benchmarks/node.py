@@ -7,6 +7,7 @@ import itertools
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from nodeproof.checks.ranks import Rendezvous
 from nodeproof.probes.recording import replay_path
 from nodeproof.processes.pool import Pool
 from nodeproof.records.inventory import Gpu, Inventory
-from nodeproof.records.results import Result
+from nodeproof.records.results import Finding, Result
 from nodeproof.runner.execute import EvidenceFiles, Execution
 from nodeproof.runner.options import Options
 from nodeproof.runner.plan import plan
@@ -44,9 +45,17 @@ class NodeChecks:
         return survey(self.pool, self.cancel.is_set)
 
     def run(
-        self, check: str, settings: dict[str, Any], gpus: list[Gpu], rendezvous: Rendezvous | None = None
+        self,
+        check: str,
+        settings: dict[str, Any],
+        gpus: list[Gpu],
+        rendezvous: Rendezvous | None,
+        on_fault: Callable[[Finding], None],
     ) -> list[Result]:
-        """One result for each of `gpus`, or one in all. With no GPUs, the check runs on the CPU."""
+        """One result for each of `gpus`, or one in all. With no GPUs, the check runs on the CPU.
+
+        `on_fault` hears of each fault while the check still runs, and may hear of one again.
+        """
         circumstances = Circumstances(
             seed=int(rendezvous.token[:7], 16) if rendezvous else secrets.randbits(32),  # a group needs the same data
             inventory=self._inventory_with(gpus),
@@ -62,7 +71,11 @@ class NodeChecks:
             task.deadline = None  # the config's `timeout` is the only limit
             execution = Execution(task, self.evidence_files, on_step=lambda step: bench_log.debug(f"{check}: {step}"))
             children[execution] = self.pool.start(execution.job(circumstances), execution.receive)
-        self.pool.wait(list(children.values()), self.cancel.is_set)
+        while any(child.ended is None for child in children.values()) and not self.cancel.is_set():
+            self.pool.poll()
+            for finding in (finding for task in tasks for finding in task.observed):
+                if finding.severity == "fail":
+                    on_fault(finding)
         for execution, child in children.items():
             ended = self.pool.stop(child)
             execution.finish(ended)

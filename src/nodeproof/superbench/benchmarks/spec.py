@@ -71,7 +71,7 @@ def several(name: str, choices: tuple[str, ...], help: str, default: tuple[str, 
 
 COMMON = (
     count("run_count", 1, "How often to run it."),
-    Parameter("duration", 0),
+    Parameter("duration", 0, least=-math.inf),  # in SuperBench too, only the models heed it
     Parameter("log_raw_data", False, "Write raw data to rawdata.log, not into results.json."),
     Parameter("log_flushing", False),
 )

@@ -4,11 +4,10 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from datetime import datetime
-from pathlib import Path
 
 from nodeproof.errors import InputError
 from nodeproof.superbench.command_line.parser import build_parser
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.log import log, open_log
 
 Cancelling = Callable[[], AbstractContextManager[threading.Event]]
@@ -22,11 +21,12 @@ def main(words: list[str], cancelling: Cancelling) -> int:
         raise InputError(f"sb: unknown flag {named[0]}" if named else f"sb: {len(unknown)} unexpected argument(s)")
     open_log(quiet=flags.only_show_errors, verbose=flags.verbose or flags.debug)
     flags.cancelling = cancelling
-    if "output_dir" in flags:
-        flags.output_dir = Path(flags.output_dir or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     if "docker_image" in flags:
         if bool(flags.docker_username) != bool(flags.docker_password):
             raise InputError("give both --docker-username and --docker-password, or neither")
         if flags.docker_image or flags.docker_username or flags.no_container:
             log.info("No container is needed, so the Docker flags have no effect.")
-    return int(flags.act(flags) or 0)
+    try:
+        return int(flags.act(flags) or 0)
+    except InputError as error:
+        raise InputError(hidden(str(error))) from None

@@ -133,4 +133,4 @@ def _result_flags(add: AddFlag, formats: tuple[str, ...]) -> None:
         add("--rule-file", "-r", type=Path, required=True, help="The rules, in YAML.")
         add("--output-file-format", choices=formats, default=formats[0], help=f"By default {formats[0]}.")
     add("--decimal-place-value", type=int, choices=range(31), default=2, metavar="N", help="Rounding; by default 2.")
-    add("--strict", action="store_true", help="Exit with status 1 on any warning.")
+    add("--strict", action="store_true", help="Exit with status 1 on a rejected node, or any warning.")

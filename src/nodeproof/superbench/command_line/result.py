@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from nodeproof.errors import InputError
+from nodeproof.superbench.command_line.paths import output_folder
 
 
 def diagnosis(flags: Namespace) -> int:
@@ -16,9 +17,14 @@ def diagnosis(flags: Namespace) -> int:
     results = Results(flags.data_file)
     found = diagnose(results, rules, baselines)
     path = write_diagnosis(
-        found, flags.output_dir, flags.output_file_format, everything=flags.output_all, places=flags.decimal_place_value
+        found,
+        output_folder(flags),
+        flags.output_file_format,
+        everything=flags.output_all,
+        places=flags.decimal_place_value,
     )
-    return results.conclude(f"{len(found.rejections):,} of {len(results.nodes):,} nodes rejected: {path}", flags.strict)
+    outcome = f"{len(found.rejections):,} of {len(results.nodes):,} nodes rejected: {path}"
+    return results.conclude(outcome, strict=flags.strict, rejected=bool(found.rejections))
 
 
 def summary(flags: Namespace) -> int:
@@ -29,8 +35,8 @@ def summary(flags: Namespace) -> int:
     rules = read_summary_rules(flags.rule_file)
     results = Results(flags.data_file)
     statistics = summarise(results, rules, flags.decimal_place_value)
-    path = write_summary(statistics, results, flags.output_dir, flags.output_file_format)
-    return results.conclude(f"Summary of {len(results.nodes):,} nodes: {path}", flags.strict)
+    path = write_summary(statistics, results, output_folder(flags), flags.output_file_format)
+    return results.conclude(f"Summary of {len(results.nodes):,} nodes: {path}", strict=flags.strict)
 
 
 def baseline(flags: Namespace) -> int:
@@ -46,5 +52,5 @@ def baseline(flags: Namespace) -> int:
     if not entries:
         why = f" ({results.warnings[0]})" if results.warnings else ""
         raise InputError(f"the rules select no usable metric, so there is no baseline to write{why}")
-    path = write_baseline(entries, flags.output_dir)
-    return results.conclude(f"Baseline of {len(entries):,} metrics: {path}", flags.strict)
+    path = write_baseline(entries, output_folder(flags))
+    return results.conclude(f"Baseline of {len(entries):,} metrics: {path}", strict=flags.strict)

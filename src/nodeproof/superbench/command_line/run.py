@@ -3,10 +3,12 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from nodeproof.superbench.command_line.paths import input_files, output_folder
 from nodeproof.superbench.log import log_to
+from nodeproof.superbench.outcome import Outcome
 
 if TYPE_CHECKING:
-    from nodeproof.fleet.launchers.ssh import SshLauncher
+    from nodeproof.fleet.launchers.base import Launcher
 
 
 def here(flags: Namespace) -> int:
@@ -18,14 +20,17 @@ def here(flags: Namespace) -> int:
     if flags.dry_run:
         print(preview(config, None, here=True))
         return 0
-    with flags.cancelling() as cancel:
-        return int(not execute(config, flags.output_dir, cancel, raw_writes=flags.allow_raw_writes))
+    outcome = Outcome()
+    with flags.cancelling() as cancel, outcome.keeping_faults():
+        execute(config, output_folder(flags), cancel, outcome, raw_writes=flags.allow_raw_writes)
+    return outcome.status
 
 
 def on_hosts(flags: Namespace) -> int:
     from nodeproof.superbench.config.load import load_config
-    from nodeproof.superbench.local.preview import preview
+    from nodeproof.superbench.local.preview import announce_obstacles, preview
     from nodeproof.superbench.remote.coordinator import run
+    from nodeproof.superbench.remote.folder import RunFolder
     from nodeproof.superbench.remote.hosts import until_cancelled
 
     config = load_config(flags.config_file, flags.config_override)
@@ -33,9 +38,13 @@ def on_hosts(flags: Namespace) -> int:
     if flags.dry_run:
         print(preview(config, launcher.nodes, here=all(map(launcher.is_local, launcher.nodes))))
         return 0
-    with flags.cancelling() as cancel:
-        work = run(config, launcher, flags.output_dir, info=flags.get_info, raw_writes=flags.allow_raw_writes)
-        return int(not until_cancelled(work, cancel))
+    announce_obstacles(config, with_modes=True)
+    outcome = Outcome()
+    folder = RunFolder(output_folder(flags), input_files(flags))
+    with flags.cancelling() as cancel, outcome.keeping_faults(), folder.claimed():
+        work = run(config, launcher, folder, outcome, info=flags.get_info, raw_writes=flags.allow_raw_writes)
+        until_cancelled(work, cancel, outcome)
+    return outcome.status
 
 
 def deploy_to_hosts(flags: Namespace) -> int:
@@ -43,12 +52,14 @@ def deploy_to_hosts(flags: Namespace) -> int:
     from nodeproof.superbench.remote.hosts import until_cancelled
 
     launcher = _launcher(flags, prefer_deployed=False)  # that environment is made from the other interpreters
-    log_to(flags.output_dir / "sb-run.log")
+    log_to(output_folder(flags) / "sb-run.log")
+    outcome = Outcome()
     with flags.cancelling() as cancel:
-        return int(not until_cancelled(deploy(launcher), cancel))
+        until_cancelled(deploy(launcher, outcome), cancel, outcome)
+    return outcome.status
 
 
-def _launcher(flags: Namespace, *, default: str | None = None, prefer_deployed: bool = True) -> "SshLauncher":
+def _launcher(flags: Namespace, *, default: str | None = None, prefer_deployed: bool = True) -> "Launcher":
     from nodeproof.superbench.remote.hosts import launcher_for
 
     return launcher_for(

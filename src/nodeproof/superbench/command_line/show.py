@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from nodeproof.errors import InputError
 from nodeproof.superbench import COMPATIBLE_VERSION
-from nodeproof.support.files import write_atomically
+from nodeproof.superbench.command_line.paths import output_folder
+from nodeproof.superbench.time_limit import time_limit
+from nodeproof.support import writing
 
 if TYPE_CHECKING:
     from nodeproof.superbench.benchmarks.spec import Benchmark
+
+_SYSTEM_INFO = writing.Kind("description of a node")
 
 
 def version(flags: Namespace) -> None:
@@ -31,22 +35,25 @@ def node_info(flags: Namespace) -> None:
     from nodeproof.superbench.node_info import system_info
 
     info = system_info()
-    write_atomically(flags.output_dir / "sys_info.json", json.dumps(info).encode())
+    writing.replace_own(output_folder(flags) / "sys_info.json", json.dumps(info).encode(), _SYSTEM_INFO)
     _show(info, flags)
 
 
 def _show(value: Any, flags: Namespace) -> None:
     from nodeproof.superbench.printing import formatted
 
-    print(formatted(value, flags.output, flags.query), end="")
+    with time_limit("--query"):
+        text = formatted(value, flags.output, flags.query)
+    print(text, end="")
 
 
 def _matching(pattern: str) -> list["Benchmark"]:
     from nodeproof.superbench.benchmarks import BENCHMARKS
 
     try:
-        found = [BENCHMARKS[name] for name in sorted(BENCHMARKS) if re.match(pattern, name)]
-    except re.error as error:
+        with time_limit("--name"):
+            found = [BENCHMARKS[name] for name in sorted(BENCHMARKS) if re.match(pattern, name)]
+    except (re.error, RecursionError, OverflowError) as error:
         raise InputError(f"--name {pattern!r} is no regular expression: {error}") from error
     if not found:
         raise InputError(f"no benchmark's name starts with {pattern!r}")

@@ -1,5 +1,6 @@
 """A SuperBench config, checked before anything starts."""
 
+import difflib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
@@ -12,6 +13,7 @@ from msgspec import Meta
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.config.document import ROOT, as_names, read_document
+from nodeproof.superbench.config.environment import EnvironmentValues, without_plain_secrets
 from nodeproof.superbench.log import log
 from nodeproof.support.yaml_file import YamlDocument, as_mapping
 
@@ -23,6 +25,7 @@ PATTERNS = ("all-nodes", "pair-wise", "k-batch", "topo-aware")
 _SECTIONS = ("enable", "var", "env", "monitor", "benchmarks")
 _NEEDED_BY_PATTERN = {"k-batch": "batch", "topo-aware": "ibnetdiscover"}
 _LEAST_TIMEOUT = 60
+_MISSPELT = 0.9  # a likeness that no two of the benchmarks' names have
 
 Variables = dict[str, str | bool | int | float | None]
 Section = TypeVar("Section")
@@ -75,7 +78,9 @@ class Monitor:
 
 @dataclass(kw_only=True)
 class Config:
-    text: str  # with overrides and references applied
+    text: str  # with overrides and references applied, except those to the environment
+    environment: EnvironmentValues = field(repr=False)  # what those stand for
+    absent: list[str]  # names in `enable` that have no entry
     entries: list[Entry]  # `enable` says whether each runs
     env: Variables
     monitor: Monitor
@@ -99,9 +104,7 @@ def load_config(path: Path | None, overrides: list[str]) -> Config:
             raise InputError("has no entries under `superbench: benchmarks:`")
     with document.at(ROOT, "enable"):
         chosen = as_names(tree.resolved(ROOT, "enable"), "enable")
-        unknown = [name for name in chosen if name not in listed]
-        if unknown:
-            raise InputError(f"enable: {unknown_name('entry', unknown[0], listed)}")
+        absent = _absent(chosen, listed)
     entries = []
     benchmarks = {}
     for name in listed:
@@ -109,13 +112,30 @@ def load_config(path: Path | None, overrides: list[str]) -> Config:
         entries.append(entry)
     _warn_of_idle_overrides(document, entries)
     with document.at(ROOT, "env", subject="env"):
-        env = _variables(as_mapping(tree.resolved(ROOT, "env"), "env"))
+        saved_env = tree.savable(ROOT, "env")
+        env = _variables(as_mapping(tree.with_environment(saved_env), "env"))
     with document.at(ROOT, "monitor", subject="monitor"):
-        monitor_values = tree.resolved(ROOT, "monitor")
-        monitor = _converted(as_mapping(monitor_values, "monitor"), Monitor, "monitor")
-    resolved = {"benchmarks": benchmarks, "enable": chosen, "env": env, "monitor": monitor_values}
-    text = yaml.safe_dump({"version": tree.as_written("version"), ROOT: escaped(resolved)}, sort_keys=False)
-    return Config(text=text, entries=entries, env=env, monitor=monitor)
+        saved_monitor = tree.savable(ROOT, "monitor")
+        monitor = _converted(as_mapping(tree.with_environment(saved_monitor), "monitor"), Monitor, "monitor")
+    saved = {
+        "benchmarks": benchmarks,
+        "enable": tree.savable(ROOT, "enable"),
+        "env": saved_env,
+        "monitor": saved_monitor,
+    }
+    saved = without_plain_secrets(saved, tree.environment)
+    text = yaml.safe_dump(escaped({"version": tree.as_written("version"), ROOT: saved}), sort_keys=False)
+    return Config(text=text, environment=tree.environment, absent=absent, entries=entries, env=env, monitor=monitor)
+
+
+def _absent(chosen: list[str], listed: list[str]) -> list[str]:
+    """SuperBench runs the rest, and real configs rely on that. A slip of the pen is better found at once."""
+    absent = [name for name in chosen if name not in listed]
+    for name in absent:
+        if absent == chosen or difflib.get_close_matches(name, listed, cutoff=_MISSPELT):
+            raise InputError(f"enable: {unknown_name('entry', name, listed)}")
+        log.warning(f"enable names {name}, which has no entry under `benchmarks`, so a run is incomplete")
+    return absent
 
 
 def _read_entry(document: YamlDocument, tree: "ConfigTree", name: str, chosen: list[str]) -> tuple[Entry, Any]:
@@ -123,8 +143,8 @@ def _read_entry(document: YamlDocument, tree: "ConfigTree", name: str, chosen: l
     values = tree.as_written(ROOT, "benchmarks", name)
     try:
         with document.at(ROOT, "benchmarks", name, subject=name):
-            values = tree.resolved(ROOT, "benchmarks", name)
-            entry = _entry(name, values)
+            values = tree.savable(ROOT, "benchmarks", name)
+            entry = _entry(name, tree.with_environment(values))
     except InputError as error:
         enabled_by_itself = not isinstance(values, dict) or values.get("enable")
         if name in chosen or (enabled_by_itself and not chosen):
@@ -133,6 +153,11 @@ def _read_entry(document: YamlDocument, tree: "ConfigTree", name: str, chosen: l
         entry = Entry(name=name)
     if chosen:
         entry.enable = name in chosen
+    if isinstance(entry.timeout, int) and entry.timeout < _LEAST_TIMEOUT:
+        if entry.enable:
+            cure = "For a shorter one, write a decimal point"
+            log.warning(f"{name}: as in SuperBench, timeout {entry.timeout} means {_LEAST_TIMEOUT} s. {cure}")
+        entry.timeout = _LEAST_TIMEOUT
     return entry, values
 
 
@@ -154,9 +179,7 @@ def _entry(name: str, given: object) -> Entry:
     if isinstance(values.get("modes"), list):
         values["modes"] = [_mode(name, as_mapping(mode, "a mode")) for mode in values["modes"]]
     entry = _converted(values | {"name": name}, Entry, name)
-    if isinstance(entry.timeout, int):
-        entry.timeout = max(entry.timeout, _LEAST_TIMEOUT)
-    elif entry.timeout is not None and not entry.timeout > 0:
+    if isinstance(entry.timeout, float) and not entry.timeout > 0:
         raise InputError("timeout must be a positive number of seconds")
     return entry
 

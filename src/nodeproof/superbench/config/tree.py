@@ -21,6 +21,7 @@ from omegaconf.errors import (
 )
 
 from nodeproof.errors import InputError
+from nodeproof.superbench.config import environment
 from nodeproof.superbench.config.document import ROOT
 from nodeproof.support.files import MIB
 from nodeproof.support.yaml_file import parse_yaml
@@ -34,7 +35,7 @@ _LOOK_UPS_FOR_EACH = 4
 _TOO_LARGE = "its references form a circle, or expand beyond the limit"
 _SHELL_HINT = r"For the shell's variable, write \${NAME}"
 # Any backslashes, "${", and the rest of a reference if there is one: `${{HOME}}` and a lone `${` have none.
-_OPENING = re.compile(r"(\\*)\$\{([^{}]*\})?")
+_OPENING = re.compile(r"(?<!\\)(\\*)\$\{([^{}]*\})?")
 _COUNTED = re.compile(r"\$\{nodeproof\.counted:(\$\{[^{}]*\})\}")
 
 
@@ -42,6 +43,7 @@ class ConfigTree:
     def __init__(self, content: dict[str, Any]) -> None:
         prepared = _map_texts(content, _for_omegaconf)
         self._root: Any = OmegaConf.create(prepared)
+        self.environment = environment.take_handover()  # and what has been looked up since
         self._size = 0
         self._look_ups_left = _LOOK_UPS + _LOOK_UPS_FOR_EACH * len(_COUNTED.findall(str(prepared)))
 
@@ -72,8 +74,29 @@ class ConfigTree:
 
     def resolved(self, *key: str) -> Any:
         """The plain value at `key`, with its references resolved. None if there is none."""
+        return self.with_environment(self.savable(*key))
+
+    def savable(self, *key: str) -> Any:
+        """The same, but its references to the environment still wait for `with_environment`."""
         with self._resolving():
             return self._plain(self._node(key), 0)
+
+    def with_environment(self, content: Any) -> Any:
+        with self._resolving():
+            return _map_texts(content, self._filled)
+
+    def _filled(self, text: str) -> str | None:
+        if environment.DEFERRED.fullmatch(text):  # alone, its default may be null
+            return self._variable(text)
+        return environment.DEFERRED.sub(lambda found: str(self._variable(found[0])), text)
+
+    def _variable(self, deferred: str) -> str | None:
+        reference = environment.restored(deferred)
+        if reference not in self.environment:
+            self.environment[reference] = OmegaConf.create([reference])[0]
+            environment.hide_values(self.environment)
+        self._add_size(self.environment[reference])
+        return self.environment[reference]
 
     def as_written(self, *key: str) -> Any:
         """The same with the overrides, but with its references left as they are."""
@@ -140,8 +163,13 @@ class ConfigTree:
 
 
 def escaped(content: Any) -> Any:
-    """Resolved content in the form that gives itself when it is read again."""
-    return _map_texts(content, lambda text: _OPENING.sub(lambda found: "\\" + found[0] if found[2] else found[0], text))
+    """Savable content in the form that gives itself when it is read again."""
+
+    def escape(text: str) -> str:
+        text = _OPENING.sub(lambda found: "\\" + found[0] if found[2] else found[0], text)
+        return environment.restored(text)
+
+    return _map_texts(content, escape)
 
 
 def _override_value(key: str, text: str) -> Any:
@@ -158,7 +186,7 @@ def _override_value(key: str, text: str) -> Any:
     return _map_texts(value, _for_omegaconf)
 
 
-def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+def _map_texts(value: Any, change: Callable[[str], str | None]) -> Any:
     """A copy in which each user of an anchor has values of its own. Keys and dates become texts."""
     if isinstance(value, dict):
         return {str(key): _map_texts(item, change) for key, item in value.items()}
@@ -180,6 +208,8 @@ def _for_omegaconf(text: str) -> str:
             OmegaConf.create([found[0]])
         except GrammarParseError:  # it must not stop the entries that do not use it
             return "${nodeproof.malformed:}"
+        if environment.is_environment_reference(found[0]):
+            return environment.deferred(found[0])
         return f"${{nodeproof.counted:{found[0]}}}"
 
     return _OPENING.sub(rewrite, text)

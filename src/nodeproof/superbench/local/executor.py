@@ -6,8 +6,8 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -20,6 +20,7 @@ from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE, BenchmarkCon
 from nodeproof.superbench.benchmarks.node import NodeChecks
 from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config.load import Config, Entry, Monitor
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.local.monitor import MonitorRequest, monitor
 from nodeproof.superbench.local.preview import announce_obstacles
 from nodeproof.superbench.local.results import (
@@ -32,26 +33,42 @@ from nodeproof.superbench.local.results import (
 )
 from nodeproof.superbench.local.search_paths import own_search_paths
 from nodeproof.superbench.log import bench_log, log, log_to
-from nodeproof.support.files import write_atomically
+from nodeproof.superbench.outcome import Outcome
+from nodeproof.support import writing
 
 _RANK_VARIABLES = ("PROC_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
 
 
-def execute(config: Config, folder: Path, cancel: threading.Event, *, raw_writes: bool) -> bool:
-    """Whether every benchmark succeeded."""
+def execute(config: Config, folder: Path, cancel: threading.Event, outcome: Outcome, *, raw_writes: bool) -> None:
+    outcome.incomplete |= bool(config.absent)
     rank = _own_rank()
     group = _own_group(cancel)
     log_to(folder / "sb-exec.log")
     log_to(folder / "sb-bench.log", bench_log)
     announce_obstacles(config, with_modes=False)
     with own_search_paths(), open_pool() as pool:
-        executor = _Executor(NodeChecks(pool, cancel), group, rank, folder, config.monitor, raw_writes)
+        executor = _Executor(NodeChecks(pool, cancel), group, rank, folder, config.monitor, raw_writes, outcome)
         for entry in config.enabled:
             executor.run_entry(entry)
             if executor.abandoned:
-                return False
+                outcome.incomplete = True
+                return
     log.info(f"Results are in {folder / 'benchmarks'}")
-    return executor.succeeded
+
+
+@dataclass
+class _RankResults:
+    """One rank's results.json."""
+
+    file: writing.OwnFile
+    records: list[BenchmarkRecord] = field(default_factory=list)  # of the items that have ended
+
+    @property
+    def folder(self) -> Path:
+        return self.file.path.parent
+
+    def save_with(self, latest: BenchmarkRecord) -> None:
+        self.file.write(encode_records([*self.records, latest]))
 
 
 @dataclass
@@ -62,7 +79,7 @@ class _Executor:
     folder: Path
     monitor: Monitor
     raw_writes: bool
-    succeeded: bool = True
+    outcome: Outcome
 
     @property
     def abandoned(self) -> bool:
@@ -74,7 +91,7 @@ class _Executor:
         place = self.folder / "benchmarks" / entry.name
         count = self.group.ranks if stands_for_all(items) else 1
         rank_folders = [place / f"rank{self.rank + position}" for position in range(count)]
-        records: dict[Path, list[BenchmarkRecord]] = {folder: [] for folder in rank_folders}
+        ranks = [_RankResults(writing.OwnFile(folder / RESULTS_FILE)) for folder in rank_folders]
         for folder in rank_folders:
             set_aside(folder)
         self.node.evidence_files = EvidenceFiles(rank_folders[0], socket.gethostname())
@@ -82,25 +99,39 @@ class _Executor:
             self.node.pool.warm_up(needs_torch=True)  # beside the survey
         with _monitored(self.node, self.monitor, rank_folders[0], wanted=self.rank == 0):
             for item in items:
-                self._run_item(item, records)
+                self._run_item(item, ranks)
                 if self.abandoned:
                     return
 
-    def _run_item(self, item: Item, records: dict[Path, list[BenchmarkRecord]]) -> None:
-        """`records` are the entry's so far, by the folder of each rank that this process stands for."""
+    def _run_item(self, item: Item, ranks: list[_RankResults]) -> None:
+        """`ranks` are those that this process stands for."""
         started = now()
         bin_dir = getattr(item.values, "bin_dir", None)
         context = BenchmarkContext(
             item.label, self.node, self.group, self.rank, bin_dir=bin_dir, raw_writes=self.raw_writes
         )
+        context.on_progress = lambda: self._save_progress(item, context, ranks, started)
         _run(item, context)
         self.node.keep_to(None)
+        self.outcome.count(context.code, cut_short=True)  # only `run` has time-outs of its own
         if self.abandoned:
             return
-        self.succeeded &= not context.code
-        for position, (folder, kept) in enumerate(records.items()):
-            kept.append(_record(item, context, position, started, folder))
-            write_atomically(folder / RESULTS_FILE, encode_records(kept))
+        for position, rank in enumerate(ranks):
+            record = _with_raw_data(_record(item, context, position, started), item, context, position, rank.folder)
+            rank.save_with(record)
+            rank.records.append(record)
+
+    def _save_progress(self, item: Item, context: BenchmarkContext, ranks: list[_RankResults], started: str) -> None:
+        """What stands if this process never gets to save again, as when `run` is interrupted."""
+        if self.abandoned:
+            return
+        for position, rank in enumerate(ranks):
+            record = _record(item, context, position, started)
+            if not context.code:
+                note = f"return code {ReturnCode.TIMEOUT}: it was stopped before its end"
+                record = replace(record, return_code=int(ReturnCode.TIMEOUT), notes=[*record.notes, note])
+            with suppress(InputError):  # the last save reports a full disk
+                rank.save_with(record)
 
 
 def _own_rank() -> int:
@@ -128,7 +159,7 @@ def _monitored(node: NodeChecks, settings: Monitor, folder: Path, *, wanted: boo
     if not (wanted and settings.enable and node.found.inventory.gpus):
         yield
         return
-    folder.mkdir(parents=True, exist_ok=True)
+    writing.make_folder(folder)
     request = MonitorRequest(str(folder.absolute() / MONITOR_FILE), settings.sample_duration, settings.sample_interval)
     job = Job(function=monitor, argument=request, deadline=None)
     child = node.pool.start(job, lambda step: bench_log.debug(step.text))
@@ -152,11 +183,15 @@ def _repeat(item: Item, context: BenchmarkContext) -> None:
     if benchmark.needs_gpu and context.gpus and context.simulated:
         context.note("SIMULATED: the GPUs come from a recording, and their work ran on the CPU at small sizes")
     context.keep_to(getattr(values, "numa", None))
-    for _ in range(values.run_count):
+    for run in range(values.run_count):
+        if run:
+            context.on_progress()
         context.stop_if_cancelled()
         benchmark.run(context, values)
         if context.code:
             return
+    if not context.reductions and len(context.group.hosts) == 1:  # in a group, one node may report for all
+        raise Failure(ReturnCode.UNSUPPORTED, "nothing was measured: none of its cases applies to this node")
 
 
 def _run(item: Item, context: BenchmarkContext) -> None:
@@ -179,25 +214,29 @@ def _run(item: Item, context: BenchmarkContext) -> None:
         bench_log.info(f"{item.label}: done, with {len(context.reductions)} metric(s)")
 
 
-def _record(item: Item, context: BenchmarkContext, position: int, started: str, folder: Path) -> BenchmarkRecord:
+def _record(item: Item, context: BenchmarkContext, position: int, started: str) -> BenchmarkRecord:
     result = {**context.results[None], **context.results[position]}
-    raw: dict[str, object] = {}
-    if position == 0:
-        raw |= {f"raw_output_{number}": [text] for number, text in enumerate(context.outputs)}
-        raw |= {metric: [[value] for value in values] for metric, values in result.items()}
-    if raw and getattr(item.values, "log_raw_data", False):
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "rawdata.log").open("a") as file:
-            file.writelines(f"metric:{name}\nrawdata:{values}\n\n" for name, values in raw.items())
-        raw = {}
     return BenchmarkRecord(
         name=item.label,
         type=item.benchmark.type if item.benchmark else "micro",
         run_count=getattr(item.values, "run_count", 1),
         return_code=int(context.code),
         start_time=started,
-        raw_data=raw,
         result=result,
         reduce_op={metric: context.reductions[metric] for metric in result},
-        notes=context.notes,
+        notes=list(map(hidden, context.notes)),
     )
+
+
+def _with_raw_data(
+    record: BenchmarkRecord, item: Item, context: BenchmarkContext, position: int, folder: Path
+) -> BenchmarkRecord:
+    if position:
+        return record
+    raw: dict[str, object] = {f"raw_output_{number}": [text] for number, text in enumerate(context.outputs)}
+    raw |= {metric: [[value] for value in values] for metric, values in record.result.items()}
+    if not (raw and getattr(item.values, "log_raw_data", False)):
+        return replace(record, raw_data=raw)
+    text = "".join(f"metric:{name}\nrawdata:{values}\n\n" for name, values in raw.items())
+    writing.append(folder / "rawdata.log", text.encode())
+    return record

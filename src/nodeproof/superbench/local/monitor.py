@@ -15,6 +15,7 @@ import psutil
 from nodeproof.probes.backend import open_backend, poll
 from nodeproof.probes.driver import Backend
 from nodeproof.records.messages import Emit, StepStarted
+from nodeproof.support import writing
 from nodeproof.support.files import MIB
 
 _EXTREMES: dict[str, Callable[[float, float], float]] = {
@@ -44,8 +45,7 @@ def monitor(request: MonitorRequest, emit: Emit[StepStarted]) -> None:
     backend = open_backend()
     emit(StepStarted("the monitor has started"))
     for _, sample in poll(lambda: _sample(backend, request.duration), request.interval):
-        with Path(request.path).open("a") as file:
-            file.write(json.dumps(sample) + "\n")
+        writing.append(Path(request.path), f"{json.dumps(sample)}\n".encode())
 
 
 def _sample(backend: Backend, duration: float) -> dict[str, Any]:

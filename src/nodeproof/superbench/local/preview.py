@@ -9,7 +9,9 @@ from nodeproof.superbench.benchmarks.context import find_program
 from nodeproof.superbench.codes import ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.superbench.config.load import Config, Entry, Mode
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.log import log
+from nodeproof.support.secrets import hide_in_text
 from nodeproof.support.text import printable
 
 
@@ -39,7 +41,7 @@ def preview(config: Config, hosts: list[str] | None, *, here: bool) -> str:
             lines += [f"  {named}{text}" for text in _describe(item, here, has_gpu)]
         if hosts is not None:
             lines += [f"  {text}" for text in _describe_launch(entry, hosts, here)]
-    return "\n".join(map(printable, lines))
+    return "\n".join(printable(hidden(line)) for line in lines)
 
 
 def _describe_launch(entry: Entry, hosts: list[str], here: bool) -> Iterator[str]:
@@ -48,7 +50,7 @@ def _describe_launch(entry: Entry, hosts: list[str], here: bool) -> Iterator[str
     if not entry.modes:
         yield "has no modes, so nothing is launched"
     if here and any("numactl" in mode.prefix for mode in entry.modes) and not find_program("numactl", None):
-        yield f"cannot run on this machine (return code {ReturnCode.EXECUTION}): numactl is not installed"
+        yield f"cannot run on this machine (return code {ReturnCode.PROGRAM_MISSING}): numactl is not installed"
     if entry.timeout:
         yield f"time-out: {entry.timeout:g} s"
 
@@ -73,7 +75,7 @@ def _describe_mode(mode: Mode, hosts: list[str]) -> str:
     noun = "process" if mode.name == "local" else "rank"
     count = f"one {noun} for each GPU" if mode.proc_num == "auto" else f"{mode.proc_num} x {noun}"
     if mode.name == "local":
-        prefix = f", after: {mode.prefix}" if mode.prefix else ""
+        prefix = f", after: {hide_in_text(hidden(mode.prefix))}" if mode.prefix else ""
         return f"local: {count} on each host, {'at once' if mode.parallel else 'in turn'}{prefix}"
     where = f"all {len(hosts)} host(s) together" if mode.across_nodes else "each host alone"
     if mode.pattern is not None:

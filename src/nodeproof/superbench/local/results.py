@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import statistics
 from collections import defaultdict
@@ -15,7 +16,8 @@ import msgspec
 
 from nodeproof.errors import InputError
 from nodeproof.superbench.local.monitor import summarise_samples
-from nodeproof.support.files import MIB, read_text, write_atomically
+from nodeproof.support import writing
+from nodeproof.support.files import MIB, read_text
 
 _LIMIT = 256 * MIB
 _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
@@ -70,11 +72,11 @@ def read_rank(folder: Path) -> list[BenchmarkRecord]:
     return read_records(path) if path.exists() else []
 
 
-def set_aside(folder: Path) -> None:
-    """Rename a folder that holds an earlier run's files to NAME.bakK."""
-    if folder.is_dir() and any(folder.iterdir()):
-        names = (folder.with_name(f"{folder.name}.bak{number}") for number in itertools.count(1))
-        folder.rename(next(name for name in names if not name.exists()))
+def set_aside(path: Path) -> None:
+    """Rename an earlier run's file or folder to NAME.bakK."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        names = (path.with_name(f"{path.name}.bak{number}") for number in itertools.count(1))
+        writing.rename_new(path, next(name for name in names if not os.path.lexists(name)))
 
 
 def rank_folders(entry: Path) -> dict[int, Path]:
@@ -82,12 +84,12 @@ def rank_folders(entry: Path) -> dict[int, Path]:
     return dict(sorted(ranked.items()))
 
 
-def summarise_node(node: Path) -> dict[str, float]:
+def summarise_node(node: Path, entries: list[str]) -> dict[str, float]:
     """Write a node's results-summary.json. A rank's number is its folder's, whichever other ranks failed."""
     by_name = defaultdict[str, dict[int, BenchmarkRecord]](dict)
     samples = []
-    for entry in sorted((node / "benchmarks").glob("*")):
-        for rank, folder in rank_folders(entry).items():
+    for entry in sorted(entries):
+        for rank, folder in rank_folders(node / "benchmarks" / entry).items():
             for record in read_rank(folder):
                 by_name[record.name][rank] = record
             if (folder / MONITOR_FILE).exists():
@@ -97,7 +99,8 @@ def summarise_node(node: Path) -> dict[str, float]:
         for metric in dict.fromkeys(metric for record in records.values() for metric in record.result):
             summary |= _flattened(name, metric, records)
     summary = dict(sorted(summary.items())) | summarise_samples(samples)
-    write_atomically(node / "results-summary.json", json.dumps(summary, indent=2).encode())
+    set_aside(path := node / "results-summary.json")
+    writing.create(path, json.dumps(summary, indent=2).encode())
     return summary
 
 

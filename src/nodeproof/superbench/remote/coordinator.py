@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import assert_never
 
-from nodeproof.errors import InputError
 from nodeproof.fleet.agent.connections import Connections
 from nodeproof.fleet.agent.session import NodeLost
 from nodeproof.fleet.agent.together import run_together
-from nodeproof.fleet.launchers.ssh import SshLauncher
+from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.processes.jobs import Job
 from nodeproof.records.messages import JobEnded, Listening
 from nodeproof.superbench.benchmarks import items_of
@@ -22,7 +21,6 @@ from nodeproof.superbench.benchmarks.context import HostGroup
 from nodeproof.superbench.codes import Failure, ReturnCode
 from nodeproof.superbench.config import patterns
 from nodeproof.superbench.config.load import Config, Entry, Mode
-from nodeproof.superbench.local.preview import announce_obstacles
 from nodeproof.superbench.local.results import (
     RESULTS_FILE,
     BenchmarkRecord,
@@ -31,8 +29,10 @@ from nodeproof.superbench.local.results import (
     set_aside,
     summarise_node,
 )
-from nodeproof.superbench.log import log, log_to
+from nodeproof.superbench.log import log
+from nodeproof.superbench.outcome import Outcome
 from nodeproof.superbench.remote import launch
+from nodeproof.superbench.remote.folder import CONFIG_FILE, HOSTS_FILE, PATTERN_FILE, SUMMARY_FILE, RunFolder
 from nodeproof.superbench.remote.messages import (
     DescribeRequest,
     HostDescribed,
@@ -44,8 +44,8 @@ from nodeproof.superbench.remote.messages import (
     RankRecords,
     RanksFailed,
 )
+from nodeproof.support import writing
 from nodeproof.support.file_names import safe_file_name
-from nodeproof.support.files import write_atomically
 
 _NO_LIMIT = 60 * 86400.0
 _DESCRIBE_SECONDS = 180.0
@@ -58,18 +58,21 @@ class _Delivery:
     """What has arrived from one host for one round of a mode."""
 
     records: dict[int, list[BenchmarkRecord]] = field(default_factory=dict)  # by rank
-    files: list[RankFile] = field(default_factory=list)
+    files: dict[tuple[int, str], bytes] = field(default_factory=dict)  # by rank and name
     logs: defaultdict[str, bytes] = field(default_factory=lambda: defaultdict(bytes))
     trouble: str = ""
+    ended: set[int] = field(default_factory=set)  # the ranks whose records are final
 
     def receive(self, message: LaunchMessage | JobEnded) -> None:
         """A node's names for its files are not trusted as paths."""
         match message:
-            case RankRecords(rank, records):
+            case RankRecords(rank, records, final):
                 self.records[rank] = records
-            case RankFile(name=name):
+                if final:
+                    self.ended.add(rank)
+            case RankFile(rank, name, content):
                 if launch.RANK_FILES.fullmatch(name):
-                    self.files.append(message)
+                    self.files[rank, name] = content
             case LogWritten(name, content):
                 if name in launch.LOG_FILES:
                     self.logs[name] += content
@@ -92,13 +95,13 @@ class _Host:
     ranks: int = 0  # that the present entry has had here
 
 
-async def run(config: Config, launcher: SshLauncher, folder: Path, *, info: bool, raw_writes: bool) -> bool:
-    """Whether every benchmark succeeded on every host."""
-    log_to(folder / "sb-run.log")
-    announce_obstacles(config, with_modes=True)
-    write_atomically(folder / "sb.config.yaml", config.text.encode())
+async def run(
+    config: Config, launcher: Launcher, folder: RunFolder, outcome: Outcome, *, info: bool, raw_writes: bool
+) -> None:
+    outcome.incomplete |= bool(config.absent)
+    folder.write(CONFIG_FILE, config.text)
     async with Connections(launcher) as connections:
-        coordinator = _RunCoordinator(config, launcher, connections, folder, raw_writes)
+        coordinator = _RunCoordinator(config, connections, folder, outcome, raw_writes)
         await coordinator.describe_hosts(info)
         plans = [(entry, [(mode, coordinator.rounds(entry, mode)) for mode in entry.modes]) for entry in config.enabled]
         try:
@@ -106,33 +109,35 @@ async def run(config: Config, launcher: SshLauncher, folder: Path, *, info: bool
                 await coordinator.run_entry(entry, modes)
         finally:
             coordinator.summarise()
-    return coordinator.succeeded
 
 
 class _RunCoordinator:
     def __init__(
-        self, config: Config, launcher: SshLauncher, connections: Connections, folder: Path, raw_writes: bool
+        self, config: Config, connections: Connections, folder: RunFolder, outcome: Outcome, raw_writes: bool
     ) -> None:
         self._config = config
-        self._launcher = launcher
+        self._launcher = connections.launcher
         self._connections = connections
         self._folder = folder
+        self._outcome = outcome
         self._raw_writes = raw_writes
-        self._hosts = [_Host(key, Identity(hostname=key)) for key in launcher.nodes]
+        self._hosts = [_Host(key, Identity(hostname=key)) for key in self._launcher.nodes]
         self._said = set[str]()
-        self.succeeded = True
+        self._begun: list[str] = []  # entries: the folder may also hold an earlier run's
+        self._patterns = ""
 
     async def describe_hosts(self, with_info: bool) -> None:
         """Learn each host's own name, by which the results know it."""
-        remote = len(self._hosts) > 1 and not all(host.local for host in self._launcher.hosts.values())
+        remote = len(self._hosts) > 1 and not all(map(self._launcher.is_local, self._launcher.nodes))
         across_nodes = any(mode.across_nodes for entry in self._config.enabled for mode in entry.modes)
         request = DescribeRequest(outward=remote and across_nodes, with_info=with_info)
         await asyncio.gather(*(self._describe(host, request) for host in self._hosts))
         self._name_hosts()
         for host in self._hosts:
             if host.system_info is not None:
-                write_atomically(self._place(host) / "sys_info.json", host.system_info)
-        write_atomically(self._folder / "hostfile", "".join(f"{host.name}\n" for host in self._hosts).encode())
+                set_aside(path := self._place(host) / "sys_info.json")
+                writing.create(path, host.system_info)
+        self._folder.write(HOSTS_FILE, "".join(f"{host.name}\n" for host in self._hosts))
 
     async def _describe(self, host: _Host, request: DescribeRequest) -> None:
         def receive(message: HostDescribed) -> None:
@@ -148,7 +153,7 @@ class _RunCoordinator:
         except NodeLost as loss:
             hint = ". `nodeproof sb deploy` installs it" if loss.code == "node-not-installed" else ""
             log.error(f"{host.key} {loss}{hint}")
-            self.succeeded = False
+            self._outcome.incomplete = True
 
     def _name_hosts(self) -> None:
         """Hosts that share their own name go by the inventory's. Each name becomes a folder."""
@@ -170,32 +175,36 @@ class _RunCoordinator:
             return [[tuple(everyone)]]
         rounds = patterns.rounds_of(mode.pattern, names, {host.name: host.identity.adapters for host in self._hosts})
         heading = f"benchmark_name: {entry.name} pattern_type: {mode.pattern.type}"
-        with (self._folder / "mpi_pattern.txt").open("a") as file:
-            print(heading, *patterns.as_text(rounds, names), "", sep="\n", file=file)
+        self._patterns += "\n".join([heading, *patterns.as_text(rounds, names), "", ""])
+        self._folder.write(PATTERN_FILE, self._patterns)
         busy = {position for groups in rounds for group in groups for position in group}
         if not rounds:
             log.error(f"{entry.name}: the pattern {mode.pattern.type} makes no group of {len(names)} host(s)")
         elif idle := [names[position] for position in everyone if position not in busy]:
             log.warning(f"{entry.name}: the pattern leaves out {', '.join(idle)}")
+            self._outcome.incomplete = True
         return rounds
 
     async def run_entry(self, entry: Entry, modes: list[tuple[Mode, patterns.Rounds]]) -> None:
-        if not modes:
-            return
         for host in self._hosts:
             host.ranks = 0
             for earlier in rank_folders(self._place(host) / "benchmarks" / entry.name).values():
                 set_aside(earlier)
+        self._begun.append(entry.name)
+        if not modes:
+            self._never_launched(entry, Mode(name="local"), "it has no `modes`, so nothing was launched")
         for mode, rounds in modes:
             log.info(f"{entry.name}: {mode.name} mode on {len(self._hosts)} host(s)")
             if not rounds:
-                failure = Failure(ReturnCode.BAD_ARGUMENT, "the pattern makes no group")
-                for host in self._hosts:
-                    self._keep(host, _Delivery(), entry, mode, failure)
+                self._never_launched(entry, mode, "the pattern makes no group")
             for serial, groups in enumerate(rounds):
                 await asyncio.gather(
                     *(self._run_group(entry, mode, group, serial, parallel) for parallel, group in enumerate(groups))
                 )
+
+    def _never_launched(self, entry: Entry, mode: Mode, reason: str) -> None:
+        for host in self._hosts:
+            self._keep(host, _Delivery(), entry, mode, Failure(ReturnCode.BAD_ARGUMENT, reason))
 
     async def _run_group(
         self, entry: Entry, mode: Mode, positions: tuple[int, ...], serial: int, parallel: int
@@ -218,8 +227,16 @@ class _RunCoordinator:
             code = ReturnCode.TIMEOUT
             raise
         finally:
+            for delivery in deliveries:  # before anything is saved, which may fail
+                self._count(delivery)
             for host, delivery in zip(members, deliveries, strict=True):
                 self._keep(host, delivery, entry, mode, Failure(code, reason))
+
+    def _count(self, delivery: _Delivery) -> None:
+        """Only what a node has reported can be a fault."""
+        for rank, records in delivery.records.items():
+            for record in records:
+                self._outcome.count(record.return_code, cut_short=rank not in delivery.ended)
 
     def _request(self, entry: Entry, mode: Mode, members: list[_Host]) -> LaunchRequest:
         """What the members' requests have in common."""
@@ -227,14 +244,20 @@ class _RunCoordinator:
             hosts=[host.name for host in members],
             addresses=[host.identity.address for host in members],
             token=secrets.token_hex(16),
-            fleet={host.name: self._launcher.hosts[host.key].address for host in self._hosts},
+            fleet={host.name: self._launcher.host_name(host.key) for host in self._hosts},
             adapters={host.name: host.identity.adapters for host in members},
             mca={name: str(value) for name, value in mode.mca.items()},
             forwarded=list(self._config.env | mode.env),
         )
         env = {name: os.environ[name] for name in _PROFILING if name in os.environ} | self._config.env
         return LaunchRequest(
-            config=self._config.text, entry=entry, mode=mode, group=group, env=env, raw_writes=self._raw_writes
+            config=self._config.text,
+            environment=self._config.environment,
+            entry=entry,
+            mode=mode,
+            group=group,
+            env=env,
+            raw_writes=self._raw_writes,
         )
 
     async def _launch(self, request: LaunchRequest, members: list[_Host], deliveries: list[_Delivery]) -> None:
@@ -245,9 +268,9 @@ class _RunCoordinator:
 
         def receive(position: int, message: LaunchMessage | JobEnded) -> None:
             deliveries[position].receive(message)
-            if isinstance(message, RankRecords) and message.rank == 0 and not message.final:
-                for record in message.records:  # a group of models can take an hour
-                    self._say_once(logging.INFO, f"{record.name}: ended on {members[position].name}", record.name)
+            if isinstance(message, RankRecords) and request.entry.models:  # a group of models can take an hour
+                for name in (record.name for record in message.records if record.return_code != ReturnCode.TIMEOUT):
+                    self._say_once(logging.INFO, f"{name}: ended on {members[position].name}", name)
 
         async with self._connections.use(*(host.key for host in members)) as sessions:
             await run_together(sessions, job_for, receive)
@@ -260,15 +283,14 @@ class _RunCoordinator:
         for rank in range(count):
             number = host.ranks + rank
             records = launch.completed(delivery.records.get(rank, []), entry, failure)
-            write_atomically(entry_folder / f"rank{number}" / RESULTS_FILE, encode_records(records))
             for record in records:
-                self.succeeded &= not record.return_code
+                self._outcome.incomplete |= bool(record.return_code)
                 self._relay_notes(host, number, record)
-        for file in delivery.files:
-            write_atomically(entry_folder / f"rank{host.ranks + file.rank}" / file.name, file.content)
+            writing.create(entry_folder / f"rank{number}" / RESULTS_FILE, encode_records(records))
+        for (rank, name), content in delivery.files.items():
+            writing.create(entry_folder / f"rank{host.ranks + rank}" / name, content)
         for name, content in delivery.logs.items():
-            earlier = (place / name).read_bytes() if (place / name).exists() else b""
-            write_atomically(place / name, earlier + content)
+            writing.append(place / name, content)
         host.ranks += count
 
     def _relay_notes(self, host: _Host, rank: int, record: BenchmarkRecord) -> None:
@@ -286,20 +308,12 @@ class _RunCoordinator:
             log.log(level, text)
 
     def _place(self, host: _Host) -> Path:
-        return self._folder / "nodes" / host.name
+        return self._folder.path / "nodes" / host.name
 
     def summarise(self) -> None:
-        lines = []
-        for host in self._hosts:
-            try:
-                lines.append(json.dumps(summarise_node(self._place(host)) | {"node": host.name}) + "\n")
-            except InputError as error:  # a damaged file from an earlier run in the same folder
-                log.error(str(error))
-                lines.append(json.dumps({"node": host.name}) + "\n")
-                self.succeeded = False
-        path = self._folder / "results-summary.jsonl"
-        write_atomically(path, "".join(lines).encode())
-        log.info(f"Results are in {path}")
+        rows = [summarise_node(self._place(host), self._begun) | {"node": host.name} for host in self._hosts]
+        self._folder.write(SUMMARY_FILE, "".join(json.dumps(row) + "\n" for row in rows))
+        log.info(f"Results are in {self._folder.path / SUMMARY_FILE}")
 
 
 def _deadline(entry: Entry, mode: Mode) -> float:

@@ -8,13 +8,14 @@ from nodeproof.fleet.launchers.base import Launcher
 from nodeproof.processes.jobs import Job
 from nodeproof.records.messages import StepStarted
 from nodeproof.superbench.log import log
+from nodeproof.superbench.outcome import Outcome
 from nodeproof.superbench.remote import provision
 
 _INSTALL_SECONDS = 3600.0
 
 
-async def deploy(launcher: Launcher) -> bool:
-    """Whether every host can run the default config. This machine has nodeproof, and only gets the libraries."""
+async def deploy(launcher: Launcher, outcome: Outcome) -> None:
+    """Incomplete unless every host can run the default config. This machine too gets an environment of its own."""
     job = Job(function=provision.provide, argument=provision.requirements(), deadline=_INSTALL_SECONDS)
 
     async def prepare(connections: Connections, node: str) -> bool:
@@ -43,6 +44,6 @@ async def deploy(launcher: Launcher) -> bool:
         return ready
 
     log.info(f"Deploying to {len(launcher.nodes):,} host(s). One that lacks PyTorch fetches several GB.")
-    async with Connections(launcher) as here, Connections(launcher, ConnectionOptions(install=True)) as away:
-        work = (prepare(here if launcher.is_local(node) else away, node) for node in launcher.nodes)
-        return all(await asyncio.gather(*work))
+    async with Connections(launcher, ConnectionOptions(install=True)) as connections:
+        ready = await asyncio.gather(*(prepare(connections, node) for node in launcher.nodes))
+    outcome.incomplete = not all(ready)

@@ -18,16 +18,22 @@ from nodeproof.fleet.hosts.parse import Host, load_hosts, parse_hosts
 from nodeproof.fleet.launchers.base import LocalProcess, Process
 from nodeproof.fleet.launchers.ssh import SshLauncher
 from nodeproof.superbench.log import log
+from nodeproof.superbench.outcome import Outcome
+from nodeproof.support.programs import run_program
 
-# It answers ssh's prompts from its environment, so a password is in no file and on no command line. It never
-# accepts an unknown host key.
+# It answers ssh's prompts from its environment, so a password is in no file and on no command line. ssh itself writes
+# the start of each prompt, so a server cannot forge it. A jump host may share the target's name, but its ssh has -W.
 _ASKPASS = """#!/bin/sh
 case $1 in
-*yes/no*|*"'yes'"*) echo no;;
-*passphrase*) printf '%s\\n' "$NODEPROOF_SB_PASSPHRASE";;
-*) printf '%s\\n' "$NODEPROOF_SB_PASSWORD";;
+"Enter passphrase for key "*) printf '%s\\n' "$NODEPROOF_SB_PASSPHRASE"; exit;;
+"$NODEPROOF_SB_TARGET's password:"*|"($NODEPROOF_SB_TARGET) "*)
+    grep -qsz -e ^-W "/proc/$PPID/cmdline" || { printf '%s\\n' "$NODEPROOF_SB_PASSWORD"; exit; };;
+*yes/no*|*"'yes'"*) echo no; exit;;
 esac
+echo "error: the password is only for $NODEPROOF_SB_TARGET, and was not given to the prompt $1" >&2
+exit 1
 """
+_SETTINGS_SECONDS = 20.0
 
 
 class SbSshLauncher(SshLauncher):
@@ -41,7 +47,7 @@ class SbSshLauncher(SshLauncher):
     def pythons(self, node: str) -> list[str]:
         """What `deploy` made has the models' libraries, which another nodeproof on the node may lack."""
         usual = super().pythons(node)
-        if self._prefer_deployed and not self.is_local(node):
+        if self._prefer_deployed:
             return [f"{ENVIRONMENT}/bin/python", *usual]
         return usual
 
@@ -49,14 +55,15 @@ class SbSshLauncher(SshLauncher):
         host = self.hosts[node]
         if host.local or not host.password:
             return await super().start(node, command)
+        program, *words = self.ssh_command(node, command)
         asking = {
             "SSH_ASKPASS": str(self._askpass),
             "SSH_ASKPASS_REQUIRE": "force",
+            "NODEPROOF_SB_TARGET": await asyncio.to_thread(_prompted_name, [program, "-G", *words]),
             "NODEPROOF_SB_PASSWORD": host.password,
             "NODEPROOF_SB_PASSPHRASE": self._passphrase or host.password,
         }
-        program, *words = self.ssh_command(node, command)  # of two values for an option, ssh takes the first
-        return await LocalProcess.start(
+        return await LocalProcess.start(  # of two values for an option, ssh takes the first
             [program, "-oBatchMode=no", "-oNumberOfPasswordPrompts=1", *words],
             {"DISPLAY": ":none", **os.environ, **asking},
         )
@@ -68,6 +75,13 @@ class SbSshLauncher(SshLauncher):
         (helper := Path(folder, "askpass")).write_text(_ASKPASS)
         helper.chmod(0o700)
         return helper
+
+
+def _prompted_name(ask_settings: list[str]) -> str:
+    """USER@HOST as ssh's prompts spell it, once the user's own configuration has been applied."""
+    lines = run_program(ask_settings, timeout=_SETTINGS_SECONDS).stdout.splitlines()
+    settings = {name: value for name, _, value in (line.partition(" ") for line in lines)}
+    return f"{settings.get('user')}@{settings.get('hostkeyalias') or settings.get('hostname')}"
 
 
 def launcher_for(
@@ -93,8 +107,8 @@ def launcher_for(
     return SbSshLauncher(hosts, password, prefer_deployed=prefer_deployed)
 
 
-def until_cancelled(work: Coroutine[Any, Any, bool], cancel: threading.Event) -> bool:
-    async def watched() -> bool:
+def until_cancelled(work: Coroutine[Any, Any, None], cancel: threading.Event, outcome: Outcome) -> None:
+    async def watched() -> None:
         task = asyncio.create_task(work)
         while not task.done() and not cancel.is_set():
             await asyncio.wait([task], timeout=0.1)
@@ -102,6 +116,8 @@ def until_cancelled(work: Coroutine[Any, Any, bool], cancel: threading.Event) ->
         await asyncio.wait([task])
         if task.cancelled():
             log.error("interrupted")
-        return not task.cancelled() and task.result()
+            outcome.incomplete = True
+        else:
+            task.result()
 
-    return asyncio.run(watched())
+    asyncio.run(watched())

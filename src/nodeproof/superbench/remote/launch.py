@@ -23,7 +23,9 @@ from nodeproof.records.messages import Emit, Listening
 from nodeproof.runner.survey import survey_node
 from nodeproof.superbench.benchmarks import Item, items_of, stands_for_all
 from nodeproof.superbench.codes import Failure, ReturnCode
+from nodeproof.superbench.config.environment import hide_values
 from nodeproof.superbench.config.load import Entry, Mode
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.local.results import RESULTS_FILE, BenchmarkRecord, read_rank
 from nodeproof.superbench.remote.messages import (
     DescribeRequest,
@@ -41,7 +43,7 @@ from nodeproof.superbench.remote.rank_process import CONFIG_FILE, GROUP_FILE, Ra
 GRACE = 15.0  # seconds between asking a process to end and killing it
 RANK_FILES = re.compile(r"monitor\.jsonl|rawdata\.log|evidence-\d{1,4}\.json")
 LOG_FILES = ("sb-exec.log", "sb-bench.log")
-_PROGRESS_SECONDS = 1.0
+_PROGRESS_SECONDS = 0.5
 
 
 def describe(request: DescribeRequest, emit: Emit[HostDescribed]) -> None:
@@ -59,6 +61,7 @@ def describe(request: DescribeRequest, emit: Emit[HostDescribed]) -> None:
 
 
 def launch(request: LaunchRequest, emit: Emit[LaunchMessage]) -> None:
+    hide_values(request.environment)
     mode = request.mode
     group = request.group
     if group.node == 0 and len(group.hosts) > 1:
@@ -90,7 +93,7 @@ def _failed_record(item: Item, failure: Failure) -> BenchmarkRecord:
         name=item.label,
         type=item.benchmark.type if item.benchmark else "micro",
         return_code=int(failure.code),
-        notes=[f"return code {failure.code}: {failure}"],
+        notes=[hidden(f"return code {failure.code}: {failure}")],
     )
 
 
@@ -141,21 +144,21 @@ class _ModeRun:
         while (running := [rank for rank in processes if rank.running]) and time.monotonic() < end:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 running[0].process.wait(min(end - time.monotonic(), _PROGRESS_SECONDS))
-            if self._entry.models:
-                for rank in processes:
-                    self._send_progress(rank)
+            for rank in processes:
+                self._send_progress(rank)
         return running
 
     def _send_progress(self, process: RankProcess) -> None:
-        """The models of a group that have finished are kept, even if the run is interrupted or this node is lost."""
+        """What has been measured or found so far is kept, even if the run is interrupted or this node is lost."""
         for rank, folder in process.result_folders().items():
             path = folder / RESULTS_FILE
             if path.exists() and self._sizes_sent.get(path) != (size := path.stat().st_size):
                 self._sizes_sent[path] = size
                 self._emit(RankRecords(rank, read_rank(folder), final=False))
+                self._send_files(rank, folder)
 
     def _send_results(self, process: RankProcess, *, timed_out: bool) -> None:
-        failure = Failure(ReturnCode.EXECUTION, process.why_no_result())
+        failure = process.why_no_result()
         if timed_out:
             failure = Failure(ReturnCode.TIMEOUT, "it timed out")
         folders = process.result_folders()
@@ -170,6 +173,9 @@ class _ModeRun:
         records = completed(read_rank(folder), self._entry, failure)
         self._failed |= any(record.return_code for record in records)
         self._emit(RankRecords(rank, records, final=True))
+        self._send_files(rank, folder)
+
+    def _send_files(self, rank: int, folder: Path) -> None:
         for path in sorted(folder.iterdir()):
             if RANK_FILES.fullmatch(path.name):
                 self._emit(RankFile(rank, path.name, path.read_bytes()))

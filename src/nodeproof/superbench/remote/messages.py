@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from nodeproof.records.messages import Listening, Message
 from nodeproof.superbench.benchmarks.context import HostGroup
+from nodeproof.superbench.config.environment import EnvironmentValues
 from nodeproof.superbench.config.load import Entry, Mode, Variables
 from nodeproof.superbench.local.results import BenchmarkRecord
 
@@ -25,6 +26,7 @@ class Identity:
 @dataclass(kw_only=True)
 class LaunchRequest:
     config: str
+    environment: EnvironmentValues = field(repr=False)  # what its references to the environment stand for
     entry: Entry
     mode: Mode
     group: HostGroup

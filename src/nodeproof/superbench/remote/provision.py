@@ -1,4 +1,4 @@
-"""The job that gives a node's environment the optional libraries that SuperBench's image would have brought."""
+"""The job that gives the environment that `deploy` made the libraries that SuperBench's image would have brought."""
 
 import fcntl
 import os
@@ -15,6 +15,7 @@ from nodeproof.fleet.agent.install import checkout_project
 from nodeproof.fleet.agent.installer import PIP
 from nodeproof.records.messages import Emit, Message, StepStarted
 from nodeproof.support.programs import run_program
+from nodeproof.support.secrets import hide_in_text
 
 _EXTRAS = ("models", "onnx")
 _GPU_RUNTIME = "onnxruntime-gpu"
@@ -111,4 +112,4 @@ def _install(wanted: list[str], emit: Emit[StepStarted]) -> str:
 
 def _python(*words: str) -> str:
     """Why it failed, or nothing."""
-    return run_program([sys.executable, *words]).failure
+    return hide_in_text(run_program([sys.executable, *words]).failure)

@@ -11,12 +11,19 @@ from pathlib import Path
 from string import Template
 
 from nodeproof.superbench.benchmarks.context import GROUP_VARIABLE
+from nodeproof.superbench.codes import Failure, ReturnCode
+from nodeproof.superbench.config.environment import handover
+from nodeproof.superbench.hiding import hidden
 from nodeproof.superbench.local.results import rank_folders
 from nodeproof.superbench.local.search_paths import search_paths
 from nodeproof.superbench.remote.messages import LaunchRequest
 
 CONFIG_FILE = "sb.config.yaml"
 GROUP_FILE = "group.json"
+# Every user of the node can read a command line, and a prefix may hold a secret.
+_SCRIPT_VARIABLE = "NODEPROOF_SB_SCRIPT"
+_RUN_SCRIPT = f'export -n {_SCRIPT_VARIABLE}; eval "${_SCRIPT_VARIABLE}"'
+_NOT_FOUND = 127  # the shell's status for a program that is missing
 
 
 class RankProcess:
@@ -31,8 +38,8 @@ class RankProcess:
         environment = self._environment()
         with (self.folder / "output").open("wb") as output:
             self.process = subprocess.Popen(
-                ["bash", "-c", self._script(environment)],
-                env=environment,
+                ["bash", "-c", _RUN_SCRIPT],
+                env=environment | handover(request.environment) | {_SCRIPT_VARIABLE: self._script(environment)},
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=output,
                 stderr=output,
@@ -52,10 +59,13 @@ class RankProcess:
         found = rank_folders(self.folder / "benchmarks" / self._request.entry.name)
         return {number - min(found) + self.rank: path for number, path in found.items()}
 
-    def why_no_result(self) -> str:
-        reason = f"its command ended with status {self.process.returncode} and no result"
-        last_line = (self.folder / "output").read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"{reason}: {last_line[-400:]}" if last_line else reason
+    def why_no_result(self) -> Failure:
+        status = self.process.returncode
+        code = ReturnCode.PROGRAM_MISSING if status == _NOT_FOUND else ReturnCode.EXECUTION
+        reason = f"its command ended with status {status} and no result"
+        output = hidden((self.folder / "output").read_text(errors="replace"))
+        last_line = output.strip().rpartition("\n")[2]
+        return Failure(code, f"{reason}: {last_line[-400:]}" if last_line else reason)
 
     def _environment(self) -> dict[str, str]:
         mode = self._request.mode

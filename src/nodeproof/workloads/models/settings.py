@@ -10,6 +10,7 @@ from nodeproof.workloads.models.table import MODELS, require_known
 
 Precision = Literal["fp64", "fp32", "tf32", "bf16", "fp16"]
 PRECISIONS = Meta(min_length=1, description="Each model runs in each of these")
+MOST_STEPS = 1_000_000
 EXPORT_BATCH = 32  # the usual one on a GPU, for a model that leaves torch
 TIMES = (
     Metric("throughput", "samples/s", area="workload", role="speed"),
@@ -31,7 +32,7 @@ class ModelSettings:
     models: Annotated[tuple[str, ...], Meta(min_length=1, description="Names from the table of models")] = ("resnet50",)
     precisions: Annotated[tuple[str, ...], PRECISIONS] = ("bf16",)
     seconds: Annotated[float, Meta(gt=0, le=86400, description="The longest to time one model in one precision")] = 10
-    steps: Annotated[int, _size(1_000_000, "Time exactly so many steps; 0 stops when the figure is steady")] = 0
+    steps: Annotated[int, _size(MOST_STEPS, "Time exactly so many steps; 0 stops when the figure is steady")] = 0
     batch_size: Annotated[int, _size(1 << 20, "0 takes the model's usual one, halved until it fits")] = 0
     image_size: Annotated[int, Meta(ge=32, le=4096, description="Side of an image")] = 224
     sequence_length: Annotated[int, Meta(ge=1, le=1 << 20, description="Tokens in a sample")] = 512
@@ -69,12 +70,17 @@ class LoopSettings(ModelSettings):
 @dataclass(frozen=True)
 class TorchSettings(LoopSettings):
     precisions: Annotated[tuple[Precision, ...], PRECISIONS] = ("bf16",)
+    duration: Annotated[float, Meta(ge=0, description="Run for so many seconds, in place of steps and seconds")] = 0
+    time_limit: Annotated[float, Meta(ge=0, description="Stop after so many seconds even if steps remain")] = 0
     deterministic: Annotated[bool, Meta(description="First take a fingerprint of three steps, to compare GPUs")] = False
     memory_gib: Annotated[float, Meta(ge=0, le=1 << 20, description="Use no more memory than this; 0 sets no cap")] = 0
     channels_last: Annotated[bool, Meta(description="Lay images out as tensor cores prefer")] = True
     autotune: Annotated[bool, Meta(description="Let cuDNN time its algorithms first, which can take a minute")] = False
     copy_inputs: Annotated[bool, Meta(description="Count a copy of the batch from the host in every step")] = False
     pin_inputs: Annotated[bool, Meta(description="Make that copy from pinned memory, not from ordinary pages")] = True
+
+    def deadline(self, preparation: float = 180) -> float:
+        return super().deadline(preparation + self.duration)
 
 
 @dataclass(frozen=True)

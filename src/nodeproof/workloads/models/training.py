@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from nodeproof.device.clock import Operation
@@ -79,6 +80,14 @@ class Training(Workload):
             if fault := self.fault():
                 return fault
         return None
+
+    def agreed(self, stop: bool) -> bool:
+        """Ranks that stopped at different steps would wait for each other for ever."""
+        if not isinstance(self.network, nn.parallel.DistributedDataParallel):
+            return stop
+        votes = torch.tensor([float(stop)], device=self.output.device)
+        dist.all_reduce(votes)
+        return bool(votes.item())
 
     def written(self) -> Tensor:
         return list(self.network.parameters())[-1].detach()

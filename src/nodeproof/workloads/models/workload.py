@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.injection import FaultInjector
-from nodeproof.checks.timer import AfterSamples, Timing, WhenSteady, sample
+from nodeproof.checks.timer import AfterSamples, StopReason, StopRule, Timing, WhenSteady, sample
 from nodeproof.device.clock import Operation, wall_clock
 from nodeproof.device.memory import pinned_for
 from nodeproof.workloads.models.memory import reset_peak
@@ -43,6 +44,10 @@ class Workload(ABC):
     def final_fault(self, step: Operation) -> str | None:
         """What only shows over many steps. It may take more of them."""
         return None
+
+    def agreed(self, stop: bool) -> bool:
+        """Whether any of those that take the steps together wants to stop."""
+        return stop
 
     def written(self) -> Tensor:
         """Where an injected fault strikes."""
@@ -109,15 +114,31 @@ def time_steps(workload: Workload, step: Operation, *, warmup: int, seconds: flo
         fault = workload.fault()
         return fault is None
 
-    warming = sample(step, verify, stop=AfterSamples(warmup), clock=wall_clock, calls=1, warm_up=0)
+    warm, stop = _stop_rules(workload, AfterSamples(warmup), AfterSamples(steps) if steps else WhenSteady(seconds))
+    warming = sample(step, verify, stop=warm, clock=wall_clock, calls=1, warm_up=0)
     if not warming.verified:
         return TimedSteps(replace(warming, seconds=warming.seconds[-1:]), fault)
     reset_peak(workload.spec.device)  # the reference and the autotuner's trials are no part of a step
-    stop = AfterSamples(steps) if steps else WhenSteady(seconds)
     timing = sample(step, verify, stop=stop, clock=wall_clock, prepare=workload.prepare, calls=1, warm_up=0)
     fault = fault or workload.final_fault(step)
     timing.verified = fault is None
     return TimedSteps(timing, fault)
+
+
+def _stop_rules(workload: Workload, warm: StopRule, timed: StopRule) -> tuple[StopRule, StopRule]:
+    """The same two, under the settings' `duration` or `time_limit`. The warm-up counts towards either."""
+    settings = workload.spec.settings
+    if not isinstance(settings, TorchSettings) or not (settings.duration or settings.time_limit):
+        return warm, timed
+    end = time.monotonic() + min(filter(None, (settings.duration, settings.time_limit)))
+
+    def out_of_time(timing: Timing) -> StopReason | None:
+        return "seconds" if timing.seconds and workload.agreed(time.monotonic() >= end) else None
+
+    def limited(rule: StopRule) -> StopRule:
+        return lambda timing: rule(timing) or out_of_time(timing)
+
+    return limited(warm), out_of_time if settings.duration else limited(timed)
 
 
 def rates(seconds: Sequence[float], batch_size: int) -> list[float]:
