@@ -119,7 +119,7 @@ def test_the_benchmark_sets_the_window_of_runs(tmp_path, benchmark, times, expec
 def test_a_score_is_scaled(tmp_path):
     paths = write_runs(tmp_path, [600] * 10)
     (tmp_path / "scaling.json").write_text('{"scaling_factor": 1.05}')
-    assert scored(*paths) == [630]
+    assert scored(*paths) == scored(tmp_path) == [630]
     assert "scaled by 1.05" in invoke("report", *paths).stdout
     (tmp_path / "scaling.json").write_text('{"scaling_factor": 0}')
     with pytest.raises(InputError, match=r"scaling\.json: does not give"):
