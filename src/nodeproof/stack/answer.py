@@ -1,6 +1,6 @@
 """The whole answer for a stack: on one machine, and on which drivers and GPUs at all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from nodeproof.catalog.cuda import Architecture, Segment, cuda_tables
@@ -8,6 +8,7 @@ from nodeproof.catalog.dotted import Dotted
 from nodeproof.stack.fix.search import find_fixes
 from nodeproof.stack.machines import Card, Machine, notable_drivers
 from nodeproof.stack.model import Build, Cause, Image, Incompatibility, Origin, Reasoning, Stack, StackVerdict
+from nodeproof.stack.quoting import without_secrets
 from nodeproof.stack.resolve.builds import resolve
 from nodeproof.stack.rules.assess import assess, assess_builds
 
@@ -43,7 +44,7 @@ def answer(stack: Stack, machine: Machine, nodes: list[str] | None = None) -> An
         reasoning.assumptions.append(f"Driver {machine.driver} stands for the last release of that branch.")
     if reasoning.problems:
         main, *others = sorted(reasoning.problems, key=_first_met)
-        fixes = find_fixes(stack, machine)
+        fixes = _presentable(find_fixes(stack, machine))
     else:
         labels = ", ".join(build.label for build in builds)
         main = Incompatibility("none", f"{machine} runs {labels}.")
@@ -53,16 +54,24 @@ def answer(stack: Stack, machine: Machine, nodes: list[str] | None = None) -> An
     return Answer(
         verdict=reasoning.verdict,
         cause=main.cause,
-        message=main.message,
+        message=without_secrets(main.message),
         fix=fixes[0] if fixes else "",
         other_fixes=fixes[1:],
-        origin=main.origin,
-        reasons=list(dict.fromkeys(reasons)),
-        assumptions=list(dict.fromkeys(reasoning.assumptions)),
+        origin=main.origin and _presentable_origin(main.origin),
+        reasons=_presentable(reasons),
+        assumptions=_presentable(reasoning.assumptions),
         driver=str(machine.driver) if machine.driver else None,
         gpu=str(machine.gpu) if machine.gpu else None,
         nodes=nodes or [],
     )
+
+
+def _presentable(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(map(without_secrets, texts)))
+
+
+def _presentable_origin(origin: Origin) -> Origin:
+    return replace(origin, file=without_secrets(origin.file), text=without_secrets(origin.text))
 
 
 def _first_met(problem: Incompatibility) -> tuple[bool, int]:

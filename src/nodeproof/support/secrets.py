@@ -14,6 +14,8 @@ _CLOSING = "'\")>,;."  # these end the sentence or the quotation, not the URL
 # conda's channels, and the two hosted indexes that put the token first in the path.
 _TOKEN_IN_PATH = re.compile(r"(/t/|\.fury\.io/(?=[^/]+/[^/])|dl\.cloudsmith\.io/(?!public/|basic/))[^/\s]+")
 
+_BARE_USER = re.compile(r"(?<![^\s='\"])[\w.%-]+:(?!//)[^\s@='\"]+@(?!sha\d+:)(?=[\w\[])")  # me:password@proxy:3128
+
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORD = re.compile(
     r".*(token|secret|password|passwd|passphrase|credential|(api|access|secret|private|license|auth)key).*"
@@ -66,6 +68,7 @@ def hide_in_url(url: str) -> str:
 def hide_in_text(text: str) -> str:
     """The text without the secrets in its URLs, the values that are named as secrets, and well-known tokens."""
     text = _URL.sub(_hide_found_url, text)
+    text = _BARE_USER.sub(f"{HIDDEN}@", text)
     text = _ANNOUNCED.sub(rf"\1{HIDDEN}", text)
     text = _without_named_values(text)
     return _KNOWN_SHAPES.sub(HIDDEN, text)

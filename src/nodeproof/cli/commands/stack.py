@@ -100,7 +100,7 @@ def _build_args(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
-            raise InputError(f"--build-arg takes NAME=VALUE, not {assignment!r}")
+            raise InputError("--build-arg takes NAME=VALUE, and one has no =")
         arguments[name] = value
     return arguments
 

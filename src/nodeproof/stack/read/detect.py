@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.stack.model import Stack
+from nodeproof.stack.quoting import without_secrets
 from nodeproof.stack.read import (
     binaries,
     conda,
@@ -56,7 +57,15 @@ FORM_NAMES = tuple(form.name for form in FORMS)
 
 def read_stack(name: str, choices: Choices | None = None) -> Stack:
     """Read a file, a folder, "-" for standard input, or the image of this name."""
-    choices = choices or Choices()
+    try:
+        return _read(name, choices or Choices())
+    except InputError as error:
+        # A Path has lost one slash of the address that the user may have given.
+        path = without_secrets(name) if "://" in name else error.path
+        raise InputError(without_secrets(error.cause), path, error.line) from None
+
+
+def _read(name: str, choices: Choices) -> Stack:
     source = open_input(name, choices)
     form = _detect(source) if choices.form is None else _named(choices.form)
     stack = Stack(form=form.label, python=choices.python)

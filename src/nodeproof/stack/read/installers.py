@@ -99,9 +99,9 @@ def _conda_install(words: list[str], line: Line, stack: Stack, find: FileFinder)
             if path := find(word, line):
                 add_environment(load_lines(path), wanted)
             else:
-                stack.unread += ((word, line.origin),)
+                stack.unread += ((word, line.narrowed_to(previous, word).origin),)
         elif previous not in _CONDA_CHANNEL + _CONDA_ENVIRONMENT:
-            add_spec(word.lower(), line.origin, channels, wanted)
+            add_spec(word.lower(), line.narrowed_to(word).origin, channels, wanted)
     stack.packages.update(wanted.packages)
     stack.problems += wanted.problems
     stack.python = wanted.python or stack.python

@@ -64,14 +64,16 @@ class InstallRequest:
                 value = option[2]
                 if not value and name in _TAKES_VALUE:
                     value = next(remaining, "")
-                self._add_option(name, value, line, within=())
+                self._add_option(name, value, line.narrowed_to(option[1], value), within=())
                 continue
+            place = line.narrowed_to(word)
             try:
-                self._add(word.lower(), line, constraints=False)
+                self._add(word.lower(), place, constraints=False)
             except InvalidRequirement:
                 # Such as a version that a command or an unset variable supplies.
                 if (name := re.match(r"[\w.-]+", word)) and matters(canonicalize_name(name.group())):
-                    self.stack.doubt(f"The version of {name.group()} cannot be read from {word!r}.", line.origin)
+                    message = f"The version of {name.group()} cannot be read from {place.origin.text!r}."
+                    self.stack.doubt(message, place.origin)
 
     def _add(self, text: str, line: Line, *, constraints: bool) -> None:
         if package := parse_requirement(text, line.origin, self.stack):

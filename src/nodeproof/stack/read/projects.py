@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.stack.model import Origin, Package, Stack
+from nodeproof.stack.quoting import quote
 from nodeproof.stack.read.poetry import poetry_requirements
 from nodeproof.stack.read.requirement import parse_requirement
 from nodeproof.stack.read.source import Line, StackInput
@@ -62,7 +63,8 @@ def _packages(texts: list[Any], lines: list[Line], stack: Stack) -> list[Package
         try:
             package = parse_requirement(text, Origin(""), stack)
         except InvalidRequirement as error:
-            raise InputError(f"{text[:60]!r} is not a requirement", lines[0].path, _origin(lines, text).line) from error
+            cause = f"{quote(text)[:60]!r} is not a requirement"
+            raise InputError(cause, lines[0].path, _origin(lines, text).line) from error
         if package:
             packages.append(replace(package, origin=_origin(lines, f'"{text}"', f"'{text}'", f"{package.name} =")))
     return packages

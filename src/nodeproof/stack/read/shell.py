@@ -47,7 +47,7 @@ def run_script(
         for word in words:
             if assignment := _ASSIGNMENT.fullmatch(word.lower()):
                 variables[assignment[1]] = assignment[2]
-        _run_command(words, line, stack, variables, find)
+        _run_command(words, line.narrowed_to(*words), stack, variables, find)
 
 
 def _run_command(words: list[str], line: Line, stack: Stack, variables: Mapping[str, str], find: FileFinder) -> None:

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from nodeproof.catalog.dotted import Dotted
 from nodeproof.errors import InputError
 from nodeproof.stack.model import Origin
+from nodeproof.stack.quoting import quote
 from nodeproof.support.files import MIB, looks_binary, read_text
 from nodeproof.support.text import clean_pasted
 
@@ -18,8 +18,6 @@ LINE_LIMIT = 100_000
 TERMINAL_NOISE = re.compile(
     r"(warning|deprecation|note|error):|\[notice\]|using python |.{0,200}[$%>] ?(pip|conda|python|uv)"
 )
-_QUOTED_CHARACTERS = 200
-_AFTER_SCHEME = re.compile(r"(?<=:)//(?:(?!://)\S)+")  # a URL, as far as the next one
 _GUTTER = 5  # this many lines that count up from 1 are a page's line numbers
 _LINE_NUMBER = re.compile(r"\s*\d+(?:[\t |:]|$)")
 
@@ -50,27 +48,14 @@ class Line:
 
     @property
     def origin(self) -> Origin:
-        quoted = _AFTER_SCHEME.sub(_without_credentials, self.raw.strip()[: 10 * _QUOTED_CHARACTERS])
-        if len(quoted) > _QUOTED_CHARACTERS:
-            quoted = f"{quoted[:_QUOTED_CHARACTERS]}..."
-        return Origin(str(self.path), self.number, quoted)
+        return Origin(str(self.path), self.number, quote(self.raw))
+
+    def narrowed_to(self, *words: str) -> "Line":
+        """The same place, of which only these words are quoted."""
+        return replace(self, raw=" ".join(words))
 
     def error(self, cause: str) -> InputError:
         return InputError(cause, self.path, self.number)
-
-
-def _without_credentials(match: re.Match[str]) -> str:
-    url = match.group()
-    if "@" not in url:
-        return url
-    try:
-        parts = urlsplit(url)
-    except ValueError:  # such as a bracket in a password
-        return "//***"
-    if "@" in parts.query + parts.fragment:  # a ? or # in a password hides where the host begins
-        return "//***"
-    credentials = parts.netloc.rpartition("@")[0]
-    return url.replace(credentials, "***", 1) if credentials else url
 
 
 @dataclass(frozen=True)

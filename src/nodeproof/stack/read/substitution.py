@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 
 from nodeproof.stack.read.shell import MAX_COMMAND
 from nodeproof.stack.read.source import Line
+from nodeproof.support.secrets import HIDDEN, names_a_secret
 
 _VARIABLE = re.compile(
     r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?:(?P<operator>:?[-+]|//?|%%?|##?)(?P<operand>[^{}]*))?\})"
@@ -22,6 +23,8 @@ def expand(text: str, variables: dict[str, str], line: Line, *, keep_unset: bool
         parts = match.groupdict(default="")
         name = parts["bare"] or parts["braced"]
         value = _apply(variables.get(name.lower()), parts["operator"], parts["operand"])
+        if value and names_a_secret(name):  # wherever it lands, it would no longer show as one
+            return HIDDEN
         if value is None:
             return match.group() if keep_unset else ""
         size += len(value)

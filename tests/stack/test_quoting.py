@@ -1,0 +1,58 @@
+"""No answer and no error repeats a secret."""
+
+import pytest
+from helpers.stacks import judge_text
+
+from nodeproof.errors import InputError
+from nodeproof.stack.read.detect import read_stack
+
+H100 = "535.54.03 H100"
+BASE = "FROM nvidia/cuda:12.1.1-devel-ubuntu22.04\n"
+WHEEL = "torch-1.13.1-cp310-cp310-linux_x86_64.whl"
+CONDA = "linux-64/pytorch-1.12.1-py3.10_cuda11.3_cudnn8.3.2_0.tar.bz2"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{BASE}RUN HF_TOKEN=s3cr3t pip install torch==1.13.1",
+        f"{BASE}RUN ANYTHING=s3cr3t pip install torch==1.13.1",
+        f"{BASE}RUN login s3cr3t && pip install torch==1.13.1 --client-cert s3cr3t",
+        f"{BASE}RUN login s3cr3t && conda install -c https://host.example/s3cr3t pytorch=1.12.1 cudatoolkit=11.3",
+        f"{BASE}RUN login s3cr3t; ANYTHING=s3cr3t nvcc -gencode arch=compute_70,code=sm_70 a.cu",
+        f"{BASE}ARG TOKEN=s3cr3t\nRUN pip install https://host.example/$TOKEN/{WHEEL}",
+        f"{BASE}RUN pip install -r https://me:s3cr3t@host.example/r.txt",
+        f"{BASE}RUN conda env create -f https://host.example/e.yml?sig=s3cr3t",
+        f"{BASE}RUN pip install 'torch=@https://me:s3cr3t@host.example'",
+        'FROM ubuntu\nENV CUDA_VERSION=13.0.0 ANYTHING="a s3cr3t"',
+        "FROM me:s3cr3t@registry.example/image",
+        f"torch @ https://host.example/{WHEEL}?token=s3cr3t",
+        f"https://host.example/s3cr3t0123456789abcdef/{WHEEL}",
+        f"torch @ https://me:{'s3cr3t' * 300}@host.example/{WHEEL}",
+        "torch==1.13.1  # ask with s3cr3t",
+        "-r https://me:s3cr3t@host.example/r.txt",
+        "torch==2.4.0\n-c https://host.example/c.txt?sig=s3cr3t",
+        "torch==2.4.0\nnumpy\ntorch = https://me:s3cr3t@host.example",
+        f"@EXPLICIT\nhttps://conda.anaconda.org/t/s3cr3t/pytorch/{CONDA}",
+        f'[project]\nname = "a"\ndependencies = ["torch = https://me:{"s3cr3t" * 20}@host.example"]',
+        f'[project]\nname = "a"\ndependencies = ["torch @ https://host.example/{WHEEL}?sig=s3cr3t"]',
+    ],
+    ids=lambda text: text[-40:],
+)
+def test_no_secret_is_repeated(text):
+    try:
+        said = repr(judge_text(text, H100))
+    except InputError as error:
+        said = str(error)
+    assert "s3cr3t" not in said
+
+
+def test_an_address_in_place_of_a_file_is_not_repeated():
+    with pytest.raises(InputError) as raised:
+        read_stack("https://me:s3cr3t@host.example/r.txt?sig=s3cr3t")
+    assert "s3cr3t" not in str(raised.value)
+
+
+def test_only_the_requirement_of_a_command_is_quoted():
+    origin = judge_text(f"{BASE}RUN apt-get update && pip install numpy torch==1.13.1", H100).origin
+    assert (origin.line, origin.text) == (2, "torch==1.13.1")
