@@ -1,9 +1,11 @@
 """What a running check knows about its target, and how it reports."""
 
 import math
+import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from nodeproof.checks.injection import FaultInjector
 from nodeproof.checks.spec import Check
 from nodeproof.checks.timer import Timing
+from nodeproof.checks.validation import Validator
 from nodeproof.errors import CannotTest, unknown_name
 from nodeproof.records.evidence import Evidence
 from nodeproof.records.facts import Fact, Value
@@ -21,6 +24,10 @@ from nodeproof.records.results import Measurement, Observation
 
 if TYPE_CHECKING:
     from nodeproof.device.device import Device
+
+_LABELS = ("gpu", "peer", "numa", "size", "part", "start", "end")
+_TEXT_CHARACTERS = 2000
+_CODE = re.compile(r"[\w.-]{1,100}", re.ASCII)
 
 
 @dataclass(kw_only=True)
@@ -35,6 +42,7 @@ class Context:
     simulated: bool = False  # the CPU stands in for the GPUs
     saboteur: FaultInjector = field(default_factory=FaultInjector)  # where --inject takes hold
     observations: list[Observation] = field(default_factory=list)  # reported so far
+    _validator: Validator = field(default_factory=Validator)
 
     @property
     def gpu(self) -> Gpu:
@@ -64,7 +72,7 @@ class Context:
 
     def step(self, text: str) -> None:
         """Name what happens next. It shows as progress, and in the finding if the check hangs there."""
-        self.emit(StepStarted(text))
+        self.emit(StepStarted(_as_text(text)))
 
     @overload
     def fact(self, name: str, value: object) -> None: ...
@@ -72,15 +80,19 @@ class Context:
     def fact(self, name: Fact[Value], value: Value) -> None: ...
     def fact(self, name: str | Fact[Any], value: object) -> None:
         """Save something that is no measurement."""
-        self.emit(FactRecorded(name.name if isinstance(name, Fact) else name, value))
+        key = name.name if isinstance(name, Fact) else name
+        self._send(FactRecorded(key, value), f"the fact {_as_text(key)}")
 
     def measure(self, metric: str, values: Sequence[float], *, verified: bool, **labels: Any) -> None:
         """Report the median and spread of samples. `labels` are further fields of the Measurement."""
+        values = [float(value) for value in values]  # NumPy's and torch's numbers will do
         if not values or not all(math.isfinite(value) for value in values):
             raise CannotTest(f"{metric} gave no usable sample")
         metrics = {declared.name: declared for declared in self.check.metrics}
         if metric not in metrics:
             raise CannotTest(f"it reported an {unknown_name('metric', metric, metrics)}")
+        if unknown := labels.keys() - _LABELS:
+            raise CannotTest(f"{metric} has an {unknown_name('label', min(unknown), _LABELS)}")
         declared = metrics[metric]
         median = statistics.median(values)
         measurement = Measurement(
@@ -96,7 +108,7 @@ class Context:
             samples=len(values),
             **labels,
         )
-        self.emit(Measured(measurement))
+        self._send(Measured(measurement), f"the figure of {metric}")
 
     def measure_rate(self, metric: str, work: float, timing: Timing, **labels: Any) -> None:
         """Report `work` for each second of a call: with TFLOP in a call, that is TFLOP/s."""
@@ -111,7 +123,9 @@ class Context:
     ) -> None:
         """Report what the check saw. `more` are further fields of the Observation."""
         fields: dict[str, Any] = {"gpu": self.gpu_index, "check": self.check.name, **more}
-        self._report(Observation(kind, code, message, action, **fields))
+        message = _as_text(message)
+        with self._keeping_fault(code, message) if kind == "fault" else nullcontext():
+            self._report(Observation(kind, code, message, _as_text(action), **fields))
 
     def wrong_answer(
         self, what: str, evidence: Evidence | None = None, *, code: str = "wrong-answer", **more: Any
@@ -121,15 +135,32 @@ class Context:
         more.setdefault("check", self.check.name)
         part = "The host" if index is None else f"GPU {index}"
         unit = "node" if index is None else "GPU"
-        then = "run `nodeproof replay` on the evidence file" if evidence else "run the check again to confirm"
-        observation = Observation(
-            "fault", code, f"{part} {what}.", f"Take the {unit} out of service and {then}.", **more
-        )
-        self._report(observation, self._stamped(evidence, index) if evidence else None)
+        then = "run the check again to confirm" if evidence is None else "run `nodeproof replay` on the evidence file"
+        message = f"{part} {_as_text(what)}."
+        with self._keeping_fault(code, message):
+            observation = Observation("fault", code, message, f"Take the {unit} out of service and {then}.", **more)
+            self._report(observation, None if evidence is None else self._stamped(evidence, index))
+
+    @contextmanager
+    def _keeping_fault(self, code: object, message: str) -> Iterator[None]:
+        """A mistake in the details of a fault must not cost the fault."""
+        try:
+            yield
+        except Exception:
+            code = code if isinstance(code, str) and _CODE.fullmatch(code) else "wrong-answer"
+            action = "Take the node out of service and run the check again to confirm."
+            plain = Observation("fault", code, _as_text(message), action, gpu=self.gpu_index, check=self.check.name)
+            self.observations.append(plain)
+            self.emit(Observed(plain))
+            raise
 
     def _report(self, observation: Observation, evidence: Evidence | None = None) -> None:
+        self._send(Observed(observation, evidence), f"the observation {_as_text(observation.code)}")
         self.observations.append(observation)
-        self.emit(Observed(observation, evidence))
+
+    def _send(self, message: CheckMessage, what: str) -> None:
+        self._validator.admit(message, what)
+        self.emit(message)
 
     def _stamped(self, evidence: Evidence, index: int | None) -> Evidence:
         """With where it was seen."""
@@ -145,6 +176,11 @@ class Context:
             injected=self.saboteur.armed,
             software={name: version for name, version in software.items() if version},
         )
+
+
+def _as_text(text: object) -> str:
+    """Of a length to show, and without what cannot be encoded."""
+    return str(text)[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode()
 
 
 def _spread(values: Sequence[float], median: float) -> float:

@@ -19,7 +19,7 @@ def aborted_by(error: Exception) -> Aborted:
     return Aborted("error", describe_error(error), HARDWARE_ERROR if is_hardware_error(error) else None)
 
 
-def describe_error(error: Exception) -> str:
+def describe_error(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [""]
     reason = lines[0]
     # A collective's first line says only that it failed. Its last says why.

@@ -34,6 +34,17 @@ class Metric:
     reference: str | None = None  # the figure of catalog/references.toml that bounds it
 
 
+@dataclass(frozen=True)
+class Plugin:
+    """Where another package's check comes from."""
+
+    entry_point: str  # "module:name"
+    _: KW_ONLY
+    problem: str = ""  # why it cannot run
+    log: str = ""  # the end of what loading it printed
+    name_is_known: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Check(Generic[Settings]):
     name: str
@@ -61,3 +72,8 @@ class Check(Generic[Settings]):
     passive: bool = False  # it only reads state, so it runs on a busy GPU too, and takes no injected fault
     uses_host: bool = False  # a GPU check that the host's own checks would disturb
     uses_host_link: bool = False  # takes turns with GPUs under the same PCIe root port or NUMA node
+    plugin: Plugin | None = None  # set by the registry
+
+    @property
+    def is_broken(self) -> bool:
+        return self.plugin is not None and bool(self.plugin.problem)

@@ -1,46 +1,90 @@
 """The entry point. However a command ends, its exit status keeps its meaning."""
 
+import os
 import sys
+import threading
+from typing import NoReturn
 
-from nodeproof.cli.streams import guard_streams
+from nodeproof.cli.signals import end_on_signals, protect_results, was_signalled
+from nodeproof.cli.streams import SafeWriter, guard_streams
 from nodeproof.errors import InputError
+from nodeproof.support.faults_seen import FAULT_SEEN
 from nodeproof.support.text import printable
 
+_FAULT = 1
 _BAD_INPUT = 2
 _INCOMPLETE = 3
 _TYPER_INTERRUPTED = 130
+# From a signal to the forced end. Some commands must first hear from their nodes, or write a checkpoint.
+_SECONDS_TO_END = 8.0
+_SECONDS_TO_END_OF = {"fleet": 25.0, "sb": 25.0, "train": 120.0}
+_SHOW_CURSOR = "\x1b[?25h"
 
 
 def main() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
     output = guard_streams()
-    status = _run()
+    status = _run(command)
+    if status == _FAULT:
+        FAULT_SEEN.set()
     sys.stdout.flush()
-    if output.error is not None:
-        _say(f"standard output cannot be written: {output.error.strerror}")
-        status = status or _BAD_INPUT  # a fault still counts
-    sys.exit(status)
+    sys.exit(_status_after(output, status))
 
 
-def _run() -> int | str | None:
+def _run(command: str) -> int | str | None:
     try:
-        from nodeproof.cli.app import build_app  # here, since Ctrl-C or a missing dependency can end an import
+        try:
+            end_on_signals(_SECONDS_TO_END_OF.get(command, _SECONDS_TO_END), _force_end)
+            from nodeproof.cli.app import build_app  # here, since a signal or a missing dependency can end an import
 
-        command = sys.argv[1] if len(sys.argv) > 1 else None
-        app = build_app(command)
-        app(prog_name="nodeproof")
+            build_app(command)(prog_name="nodeproof")
+        finally:
+            protect_results()
     except (SystemExit, KeyboardInterrupt) as ending:
-        if isinstance(ending, SystemExit) and ending.code != _TYPER_INTERRUPTED:
+        if isinstance(ending, SystemExit) and ending.code != _TYPER_INTERRUPTED and not _is_aborted(ending):
             return ending.code
         _say("interrupted")
-        return _INCOMPLETE
+        return _status_without_verdict()
     except InputError as error:
         _say(str(error))
-        return _BAD_INPUT
+        return _FAULT if FAULT_SEEN.is_set() else _BAD_INPUT
     except Exception:
-        # Python's own status for a crash is 1, which would tell a scheduler that the node is faulty.
-        sys.excepthook(*sys.exc_info())
-        return _INCOMPLETE
+        if was_signalled():  # a library may turn the interruption of its import into any error
+            _say("interrupted")
+        else:
+            sys.excepthook(*sys.exc_info())
+        return _status_without_verdict()
     return 0
+
+
+def _is_aborted(ending: SystemExit) -> bool:
+    """Ray's own handler exits with the signal's number."""
+    return was_signalled() and ending.code not in (None, 0, _FAULT, _BAD_INPUT, _INCOMPLETE)
+
+
+def _status_without_verdict() -> int:
+    """Python's own status for a crash is 1, which would tell a scheduler that a healthy node is faulty."""
+    return _FAULT if FAULT_SEEN.is_set() else _INCOMPLETE
+
+
+def _status_after(output: SafeWriter, status: int | str | None) -> int | str | None:
+    """Output that was lost is no pass, and hides no fault."""
+    if output.error is not None:
+        _say(f"standard output cannot be written: {output.error.strerror}")
+        return status or _BAD_INPUT
+    if output.abandoned:
+        _say("interrupted")
+        return status or _INCOMPLETE
+    return status
+
+
+def _force_end() -> NoReturn:
+    """From another thread. The fork servers and the agents notice, and end their own work."""
+    words = f"{_SHOW_CURSOR if os.isatty(2) else ''}nodeproof: interrupted, and ended by force\n"
+    speaker = threading.Thread(target=SafeWriter(2).write, args=(words.encode(),), daemon=True)
+    speaker.start()
+    speaker.join(0.2)  # standard error may be what is stuck
+    os._exit(_status_without_verdict())
 
 
 def _say(message: str) -> None:

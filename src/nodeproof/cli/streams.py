@@ -5,6 +5,10 @@ import select
 import sys
 from typing import Any
 
+from nodeproof.cli.signals import protect_results, was_signalled
+
+_PATIENCE = 0.5  # seconds for a reader that has stalled, once a signal has asked for the end
+
 
 class SafeWriter:
     """Drops what cannot be written. Typer and Rich would exit with status 1, which tells a scheduler to drain."""
@@ -12,20 +16,31 @@ class SafeWriter:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.error: OSError | None = None  # the first
+        self.abandoned = False  # its reader had stalled when a signal came
 
     def write(self, data: bytes) -> int:
+        if self.descriptor == 1 and data:  # a command prints there once it has its answer
+            protect_results()
         rest = memoryview(data)
-        while rest:
+        while rest and self._wait_for_room():
             try:
-                rest = rest[os.write(self.descriptor, rest) :]
-            except BlockingIOError:  # whoever shares the pipe has made it non-blocking
-                select.select([], [self.descriptor], [])
+                rest = rest[os.write(self.descriptor, rest[: select.PIPE_BUF]) :]  # more could block
+            except BlockingIOError:  # whoever shares the pipe has made it non-blocking, and filled it again
+                continue
             except BrokenPipeError:  # a reader that left, such as `head`, is no error
                 break
             except OSError as error:
                 self.error = self.error or error
                 break
         return len(data)
+
+    def _wait_for_room(self) -> bool:
+        while not self.abandoned:
+            is_last_chance = was_signalled()
+            if select.select([], [self.descriptor], [], _PATIENCE)[1]:
+                return True
+            self.abandoned = is_last_chance
+        return False
 
 
 def guard_streams() -> SafeWriter:

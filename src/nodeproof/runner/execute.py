@@ -34,6 +34,7 @@ from nodeproof.records.results import COMPLETED, Result, Status
 from nodeproof.records.versioned import save_versioned
 from nodeproof.runner.task import INTERRUPTED, Task
 from nodeproof.runner.worker import Assignment, Circumstances, run_check
+from nodeproof.support.faults_seen import FAULT_SEEN
 
 _PRELOAD = "nodeproof.runner.preload"
 _MAX_EVIDENCE_FILES = 32
@@ -122,6 +123,7 @@ class Execution:
         task = self.task
         assignment = Assignment(
             check=task.check.name,
+            entry_point=task.check.plugin.entry_point if task.check.plugin else None,
             settings=task.settings,
             gpus=task.gpus,
             injection=task.injection,
@@ -160,3 +162,5 @@ class Execution:
         if message.evidence is not None and self._evidence_files is not None:
             finding.evidence = self._evidence_files.save(message.evidence)
         self.task.observed.append(finding)
+        if finding.severity == "fail":
+            FAULT_SEEN.set()

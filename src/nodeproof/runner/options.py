@@ -12,7 +12,7 @@ from nodeproof.checks.injection import Injection
 from nodeproof.checks.spec import LEVELS, Check, Level
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.records.limits import Limits
-from nodeproof.suite.registry import all_checks
+from nodeproof.suite.registry import all_checks, find_check, nameless_plugins, own_checks
 from nodeproof.support.yaml_file import plain_message
 
 QUICK_DEADLINE = 20.0
@@ -42,8 +42,7 @@ def validate(options: Options) -> None:
     if options.seed is not None and not 0 <= options.seed < 2**32:
         raise InputError("a seed must lie between 0 and 4294967295")
     for name in options.checks:
-        if name not in all_checks():
-            raise InputError(unknown_name("check", name, all_checks()))
+        find_check(name)
     for check in selected_checks(options):
         deadline_of(check, options)
 
@@ -51,6 +50,8 @@ def validate(options: Options) -> None:
 def matching(pattern: str) -> list[str]:
     wanted = pattern.strip().lower()
     names = [name for name in all_checks() if fnmatch.fnmatchcase(name, wanted) or name.startswith(f"{wanted}.")]
+    if wanted and wanted not in names and own_checks().keys().isdisjoint(names):
+        names += [check.name for check in nameless_plugins()]
     if not names:
         raise InputError(unknown_name("check", pattern, all_checks()))
     return names
@@ -89,6 +90,8 @@ def left_out_checks(options: Options) -> list[str]:
 def settings_of(check: Check[Any], options: Options) -> dict[str, Any]:
     """Defaults, then the level's presets, then the user's own, with every value checked."""
     settings: dict[str, Any] = {}
+    if check.is_broken:  # nobody knows which it takes
+        return settings
     for level in _levels_up_to(options.level):
         settings.update(check.presets.get(level, {}))
     if options.level == "soak" and check.soaks:

@@ -37,6 +37,11 @@ def plan(options: Options, inventory: Inventory, before: Snapshot) -> list[Task]
 def _plan_check(check: Check[Any], options: Options, inventory: Inventory, before: Snapshot) -> list[Task]:
     named = check.name in {pattern.strip().lower() for pattern in options.only}
     tasks = [_task(check, gpus, options) for gpus in _gpus_by_task(check, inventory)]
+    if check.plugin and check.is_broken:
+        (task,) = tasks
+        task.rule_out("error", check.plugin.problem)
+        task.result.log = check.plugin.log
+        return tasks
     falls_back_to_cpu = check.cpu_fallback and named and not _has_gpu_hardware(inventory)
     if check.scope != "host" and not falls_back_to_cpu:
         for task in tasks:

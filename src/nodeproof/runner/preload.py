@@ -3,6 +3,6 @@
 import numpy.random  # noqa: F401
 
 from nodeproof.runner import survey_jobs, worker  # noqa: F401
-from nodeproof.suite.registry import all_checks
+from nodeproof.suite.registry import own_checks
 
-all_checks()
+own_checks()

@@ -10,20 +10,22 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
-import msgspec
-
 from nodeproof.checks.context import Context
 from nodeproof.checks.failures import aborted_by
 from nodeproof.checks.injection import PROCESS_FAULTS, Injection, break_process, injector_for
 from nodeproof.checks.ranks import Rendezvous
+from nodeproof.checks.spec import Check
 from nodeproof.errors import CannotTest, NotApplicable
 from nodeproof.processes.sockets import listen_on
 from nodeproof.processes.tunnel import LOOPBACK, entrance, gate
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.messages import Aborted, CheckMessage, Emit, Listening
-from nodeproof.suite.registry import all_checks
+from nodeproof.suite.plugin_job import load_plugin, settings_from
+from nodeproof.suite.registry import own_checks
+from nodeproof.support.secrets import hide_in_text
 
+_DETAIL_CHARACTERS = 2000
 _MEETING_SECONDS = 600.0  # the check's own deadline comes first
 
 
@@ -48,10 +50,18 @@ class Assignment:
     gpus: list[Gpu]
     injection: Injection | None
     circumstances: Circumstances
+    entry_point: str | None = None  # of a plug-in
 
 
 def run_check(assignment: Assignment, emit: Emit[CheckMessage]) -> None:
-    check = all_checks()[assignment.check]
+    if assignment.entry_point is None:
+        _run(own_checks()[assignment.check], assignment, emit)
+        return
+    with errors_reported(emit, needs_torch=False):
+        _run(load_plugin(assignment.entry_point), assignment, emit)
+
+
+def _run(check: Check[Any], assignment: Assignment, emit: Emit[CheckMessage]) -> None:
     given = assignment.circumstances
     context = Context(
         check=check,
@@ -70,7 +80,7 @@ def run_check(assignment: Assignment, emit: Emit[CheckMessage]) -> None:
         if assignment.injection is not None and assignment.injection in PROCESS_FAULTS:
             context.step(f"an injected {assignment.injection}")
             break_process(assignment.injection, on_gpu=bool(assignment.gpus) and not given.simulated)
-        settings = msgspec.convert(assignment.settings, check.settings)
+        settings = settings_from(check, assignment.settings)
         if given.rendezvous is None:
             check.run(context, settings)
         else:
@@ -84,7 +94,7 @@ def errors_reported(emit: Emit[Aborted], *, needs_torch: bool = True) -> Iterato
     try:
         yield
     except (NotApplicable, CannotTest) as reason:
-        emit(aborted_by(reason))
+        emit(_presentable(aborted_by(reason)))
     except Exception as error:
         traceback.print_exc()
         aborted = aborted_by(error)
@@ -92,7 +102,13 @@ def errors_reported(emit: Emit[Aborted], *, needs_torch: bool = True) -> Iterato
             aborted.cause = "torch-unusable"
         if isinstance(error, FileNotFoundError) and not _has_temporary_folder():
             aborted.detail = "no temporary folder can be written. Name one in TMPDIR"
-        emit(aborted)
+        emit(_presentable(aborted))
+
+
+def _presentable(aborted: Aborted) -> Aborted:
+    """An error's text can hold anything."""
+    detail = hide_in_text(aborted.detail)[:_DETAIL_CHARACTERS]
+    return Aborted(aborted.status, detail.encode(errors="backslashreplace").decode(), aborted.cause)
 
 
 @contextmanager

@@ -3,55 +3,38 @@
 import pkgutil
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
-from typing import Any, get_args
+from typing import Any
 
 from nodeproof import suite
-from nodeproof.catalog.references import references
 from nodeproof.checks.spec import Check
 from nodeproof.errors import InputError, unknown_name
-from nodeproof.records.metrics import Area, Direction, Role
-
-ENTRY_POINT_GROUP = "nodeproof.checks"
+from nodeproof.suite.plugins import plugin_checks
 
 
-def _own_checks() -> list[Check[Any]]:
+@cache
+def own_checks() -> dict[str, Check[Any]]:
     """Each module in a folder of this package is one check."""
     modules = pkgutil.walk_packages(suite.__path__, f"{suite.__name__}.")
-    return [import_module(module.name).CHECK for module in modules if not module.ispkg and module.name != __name__]
+    names = [module.name for module in modules if module.name.rpartition(".")[0] != suite.__name__]
+    checks = [import_module(name).CHECK for name in names]
+    return {check.name: check for check in checks}
 
 
 @cache
 def all_checks() -> dict[str, Check[Any]]:
     """Every check by name, in the order in which they run."""
-    checks = {check.name: check for check in _own_checks()}
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            check = entry.load()
-        except Exception as error:
-            raise InputError(f"the plug-in check {entry.value} cannot be loaded: {error!r}") from error
-        if not isinstance(check, Check) or check.name in checks:
-            raise InputError(f"the plug-in {entry.value} must be a Check with a name of its own")
-        _check_metrics(check, entry.value)
-        checks[check.name] = check
-    return {check.name: check for check in sorted(checks.values(), key=lambda c: (c.stage, c.order, c.name))}
+    checks = [*own_checks().values(), *plugin_checks(taken=own_checks())]
+    return {check.name: check for check in sorted(checks, key=lambda check: (check.stage, check.order, check.name))}
 
 
-def _check_metrics(check: Check[Any], source: str) -> None:
-    """A misspelt declaration would leave the figure unjudged, with nothing to show it."""
-    for metric in check.metrics:
-        declarations = (
-            ("direction", metric.better, get_args(Direction)),
-            ("area", metric.area, get_args(Area)),
-            ("role", metric.role, get_args(Role)),
-            ("reference", metric.reference, references()),
-        )
-        for kind, declared, known in declarations:
-            if declared is not None and declared not in known:
-                raise InputError(f"the metric {metric.name} of {source} has an {unknown_name(kind, declared, known)}")
+def nameless_plugins() -> list[Check[Any]]:
+    """Those that broke before they gave their names. Any name that we do not know may be theirs."""
+    return [check for check in all_checks().values() if check.plugin and not check.plugin.name_is_known]
 
 
 def find_check(name: str) -> Check[Any]:
-    if name not in all_checks():
-        raise InputError(unknown_name("check", name, all_checks()))
-    return all_checks()[name]
+    if name in all_checks():
+        return all_checks()[name]
+    if nameless := nameless_plugins():
+        return nameless[0]
+    raise InputError(unknown_name("check", name, all_checks()))
