@@ -180,6 +180,20 @@ def test_an_interrupt_keeps_a_fault_that_another_rank_has_found(config, tmp_path
 
 
 @pytest.mark.slow
+def test_an_interrupt_keeps_the_runs_that_have_finished(config, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        parameters = {"port": server.getsockname()[1], "count": 1, "run_count": 10**9}
+        entry = {"modes": [{"name": "local"}], "parameters": parameters}
+        command = [*COMMAND, "sb", "run", "-l", "localhost", "-c", config({"tcp-connectivity": entry}), "--debug"]
+        with subprocess.Popen([*command, "--output-dir", tmp_path], env=environment()) as process:
+            log = tmp_path / "sb-run.log"
+            wait_for(lambda: log.exists() and "first figures" in log.read_text(), "the first run")
+            process.send_signal(signal.SIGINT)
+    ((node, figures),) = summary(tmp_path).items()
+    assert process.returncode == 3 and figures[f"tcp-connectivity/0/{node}_success_rate"] == 100
+
+
+@pytest.mark.slow
 def test_an_interrupt_of_exec_is_incomplete(config, tmp_path):
     path = config({"cpu-hpl": {"parameters": sleeper(tmp_path)}})
     with subprocess.Popen([*COMMAND, "sb", "exec", "-c", path, "--output-dir", tmp_path], env=environment()) as process:

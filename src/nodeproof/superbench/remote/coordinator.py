@@ -268,12 +268,19 @@ class _RunCoordinator:
 
         def receive(position: int, message: LaunchMessage | JobEnded) -> None:
             deliveries[position].receive(message)
-            if isinstance(message, RankRecords) and request.entry.models:  # a group of models can take an hour
-                for name in (record.name for record in message.records if record.return_code != ReturnCode.TIMEOUT):
-                    self._say_once(logging.INFO, f"{name}: ended on {members[position].name}", name)
+            if isinstance(message, RankRecords):
+                for record in message.records:
+                    self._show_progress(request.entry, members[position], record)
 
         async with self._connections.use(*(host.key for host in members)) as sessions:
             await run_together(sessions, job_for, receive)
+
+    def _show_progress(self, entry: Entry, host: _Host, record: BenchmarkRecord) -> None:
+        """Work that still goes on has the return code of a time-out."""
+        if record.result.keys() - {"return_code"}:
+            self._say_once(logging.DEBUG, f"{record.name}: first figures from {host.name}", f"{record.name} figures")
+        if entry.models and record.return_code != ReturnCode.TIMEOUT:  # a group of models can take an hour
+            self._say_once(logging.INFO, f"{record.name}: ended on {host.name}", record.name)
 
     def _keep(self, host: _Host, delivery: _Delivery, entry: Entry, mode: Mode, failure: Failure) -> None:
         """What a rank did not send is recorded as `failure`. Later modes and rounds go on with the numbering."""
