@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from helpers.commandline import nodeproof
 from helpers.fleet_lab import require
 from helpers.h100 import recording
 
@@ -173,11 +174,13 @@ def test_a_disk_that_was_not_tested_or_lost_data_does_not_pass(execute):
 
 
 @pytest.mark.slow
-def test_a_full_disk_gives_no_traceback_and_hides_no_fault(execute):
+def test_a_full_disk_gives_no_traceback_and_hides_no_fault(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     program("hpl_run.sh", f"cd {Path.cwd()}/out; touch benchmarks; ln -sf /dev/full sb-bench.log; exit 1")
     Path("bin/template_hpl.dat").touch()
-    ended = execute({"cpu-hpl": {"parameters": {"bin_dir": "bin"}}})
-    assert ended.status == 1 and ended.errors.count("No space") == 1 and "Traceback" not in ended.errors
+    path = config({"cpu-hpl": {"parameters": {"bin_dir": str(tmp_path / "bin")}}})
+    ended = nodeproof("sb", "exec", "-c", path, "--output-dir", tmp_path / "out")
+    assert ended.returncode == 1 and ended.stderr.count("No space") == 1 and "Traceback" not in ended.stderr
 
 
 @pytest.fixture

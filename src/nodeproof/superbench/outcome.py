@@ -1,12 +1,9 @@
 """The exit status of the commands that start work."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
-from nodeproof.errors import InputError
 from nodeproof.superbench.codes import ReturnCode
-from nodeproof.superbench.log import log
+from nodeproof.support.faults_seen import FAULT_SEEN
 
 FAULT = 1
 BAD_INPUT = 2
@@ -30,15 +27,6 @@ class Outcome:
         """With `cut_short`, the user or a lost connection ended the work, so a time-out is not the node's."""
         if code in _FAULTS and not (cut_short and code == ReturnCode.TIMEOUT):
             self.faulty = True
+            FAULT_SEEN.set()  # a later error, such as a full disk, must not hide it
         elif code:
             self.incomplete = True
-
-    @contextmanager
-    def keeping_faults(self) -> Iterator[None]:
-        """A later error, such as a full disk, does not hide a fault that was found."""
-        try:
-            yield
-        except InputError as error:
-            if not self.faulty:
-                raise
-            log.error(str(error))

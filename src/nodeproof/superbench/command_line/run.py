@@ -21,7 +21,7 @@ def here(flags: Namespace) -> int:
         print(preview(config, None, here=True))
         return 0
     outcome = Outcome()
-    with flags.cancelling() as cancel, outcome.keeping_faults():
+    with flags.cancelling() as cancel:
         execute(config, output_folder(flags), cancel, outcome, raw_writes=flags.allow_raw_writes)
     return outcome.status
 
@@ -41,7 +41,7 @@ def on_hosts(flags: Namespace) -> int:
     announce_obstacles(config, with_modes=True)
     outcome = Outcome()
     folder = RunFolder(output_folder(flags), input_files(flags))
-    with flags.cancelling() as cancel, outcome.keeping_faults(), folder.claimed():
+    with flags.cancelling() as cancel, folder.claimed():
         work = run(config, launcher, folder, outcome, info=flags.get_info, raw_writes=flags.allow_raw_writes)
         until_cancelled(work, cancel, outcome)
     return outcome.status
