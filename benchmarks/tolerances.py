@@ -2,6 +2,7 @@
 
     python benchmarks/tolerances.py                  # 10,000 cases; TF32 is emulated by rounding the inputs
     python benchmarks/tolerances.py --device cuda    # 240 larger cases, with the GPU's own TF32 on and off
+    python benchmarks/tolerances.py --uneven         # 10,000 cases of scaled, sparse, gated and cut inputs, on the CPU
 
 Exits with status 1 if nodeproof misjudges a case.
 """
@@ -10,8 +11,11 @@ import argparse
 import math
 import sys
 from collections import Counter, defaultdict
+from functools import partial
+from itertools import product as combinations
 
 import numpy as np
+import tolerance_cases
 import torch
 
 from nodeproof.numerics.compare import compare
@@ -96,6 +100,41 @@ def tally(cases, device):
     return ratios, mistakes
 
 
+def disagreements(matmul, seeds):
+    """How many of its products fail at the precision that is measured for it."""
+    precision = measure_precision(matmul)
+    failed = 0
+    for seed in range(seeds):
+        torch.manual_seed(seed)
+        terms = 4 ** (seed % 6)
+        a, b = torch.randn(64, terms), torch.randn(terms, 64)
+        failed += not passes(assert_close, matmul(a, b), a.double() @ b.double(), precision, terms)
+    return failed
+
+
+def report_uneven(cases):
+    """Print the mistakes on results whose elements are not all alike, and give their number."""
+    kinds = {f"Correct, but rejected: {case.__name__}": (case, True) for case in tolerance_cases.CORRECT}
+    for part in tolerance_cases.PARTS:
+        kinds[f"Wrong small {part}, but accepted"] = (partial(tolerance_cases.spoilt, part), False)
+    precisions = list(tolerance_cases.BITS)
+    seeds = max(cases // len(kinds) // len(precisions), 1)
+    print(f"\n| Mistakes in {seeds:,} cases | {' | '.join(precisions)} |\n|---|{'--:|' * len(precisions)}")
+    total = 0
+    for kind, (case, correct) in kinds.items():
+        mistakes = Counter()
+        for precision, seed in combinations(precisions, range(seeds)):
+            torch.manual_seed(seed)
+            actual, expected, terms = case(precision)
+            mistakes[precision] += passes(assert_close, actual, expected, precision, terms) != correct
+        print(f"| {kind} | {' | '.join(str(mistakes[each]) for each in precisions)} |")
+        total += mistakes.total()
+    shapes = [*combinations(range(7, 23), [1], (False, True)), *combinations((7, 10), (2, 3), (False, True))]
+    failed = sum(disagreements(tolerance_cases.split_product(*shape), 12) for shape in shapes)
+    print(f"\n{failed} of {12 * len(shapes)} narrowed and split products fail at the precision measured for them")
+    return total + failed
+
+
 def confirm_switch(device):
     right = True
     for enabled, wanted in ((False, "fp32"), (True, "tf32")):
@@ -110,12 +149,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--cases", type=int)
+    parser.add_argument("--uneven", action="store_true")
     options = parser.parse_args()
     on_gpu = options.device.type == "cuda"
     if on_gpu and not torch.cuda.is_available():
         parser.error("torch sees no GPU")
     torch.set_num_threads(1)
     print(f"{torch.cuda.get_device_name(options.device) if on_gpu else 'CPU'}, torch {torch.__version__}")
+    if options.uneven:
+        return 1 if report_uneven(options.cases or 10_000) else 0
     right = not on_gpu or confirm_switch(options.device)
     ratios, mistakes = tally(options.cases or (240 if on_gpu else 10_000), options.device)
 

@@ -100,6 +100,94 @@ def test_a_mask_does_not_loosen_the_rest(terms, fill):
     )
 
 
+@pytest.mark.parametrize("spoil", [torch.zeros_like, torch.neg, lambda x: x.roll(1, -1)])
+@pytest.mark.parametrize("small", [1e-3, 1e-9])
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+@pytest.mark.parametrize("part", [np.s_[1, 3], np.s_[1, :, 3], np.s_[1], np.s_[1, 5:13, 9:17]])
+def test_a_small_part_that_is_wholly_wrong_fails(part, precision, small, spoil):
+    a, b = factors(4096)
+    weights = torch.ones(3, 32, 32)
+    weights[part] = small
+    narrow = {"fp32": torch.Tensor.float, "tf32": as_tf32, "bf16": as_bf16}[precision]
+    actual, expected = narrow(a) @ narrow(b) * weights, a @ b * weights
+    assert_close(actual, expected, precision, 4096)
+    actual[part] = spoil(actual[part])
+    refusal(actual, expected, precision, 4096)
+
+
+def test_the_small_row_is_named_and_scale_excuses_it():
+    a, b = factors(4096)
+    a[7] *= 1e-3
+    actual = a.bfloat16() @ b.bfloat16()
+    actual[7] = 0
+    assert "within [7:8, 0:32], are small but wholly wrong" in refusal(actual, a @ b, terms=4096)
+    assert_close(actual, a @ b, terms=4096, scale=64)
+
+
+def test_whole_rows_and_columns_may_cancel():
+    a, b = factors(256, side=512)
+    same = a[:1].expand(16, -1)  # each column is one sum, and some of so many come out near zero
+    assert_close(same.bfloat16() @ b.bfloat16(), same @ b, terms=256)
+    a[5] = 1
+    b -= b.mean(0)
+    assert_close(a[:16].bfloat16() @ b.bfloat16(), a[:16] @ b, terms=256)
+
+
+@pytest.mark.parametrize("seed", [117, 159, 246, 269])
+def test_a_large_gate_may_meet_a_sum_that_cancelled(seed):
+    torch.manual_seed(seed)
+    state, weights = torch.randn(1, 2048, 16), torch.randn(16)
+    gate = torch.nn.functional.silu(torch.randn(1, 2048))
+    actual = ((state.bfloat16().float() @ weights) * gate).bfloat16()
+    assert_close(actual, (state.double() @ weights.double()) * gate, terms=16)
+    refusal(actual * 1.1, (state.double() @ weights.double()) * gate, terms=16)
+
+
+@pytest.mark.parametrize("terms", [1, 2, 4, 64])
+@pytest.mark.parametrize("draw", [torch.randn, torch.rand])
+def test_inputs_and_results_may_be_cut_short(draw, terms):
+    a, b = draw(256, terms), draw(terms, 256)
+    exact = a.double() @ b.double()
+    assert compare(as_tf32(a, True) @ as_tf32(b, True), exact, "tf32", terms).worst < 0.8
+    assert_close(as_bf16(as_bf16(a) @ as_bf16(b)).bfloat16(), exact, terms=terms)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float16, 1e-4), (torch.float32, 1e-37)])
+def test_subnormals_may_be_flushed(dtype, size):
+    expected = torch.randn(1000, dtype=torch.float64) * size
+    actual = (expected * (expected.abs() >= torch.finfo(dtype).tiny)).to(dtype)
+    assert_close(actual, expected)
+    refusal(actual * 0, expected)
+
+
+def test_nestings_are_compared_leaf_by_leaf():
+    x = torch.randn(3)
+    nested = {"out": (x, [x.numpy(), 2.5]), "cache": None, "ragged": [[1.0], [1.0, 2.0]]}
+    assert_close(nested, {**nested, "out": [x.double(), (x, 2.5)]})
+    assert refusal(nested, {**nested, "out": (x, [x + 1, 2.5])}).startswith("At ['out'][1][0]: 3 of 3 elements")
+    assert refusal([x, x], [x, x[:2]]).startswith("At [1]: The shapes differ")
+    assert refusal((x * 1e9, x), (x * 1e9, x + 0.1), terms=64).startswith("At [1]")  # each has its own scale
+
+
+def test_integers_beside_floats_stay_exact():
+    assert "an exact match" in refusal((0.5, torch.tensor([1000])), (0.5, torch.tensor([1001])), "bf16")
+    assert "an exact match" in refusal((0.5, 2**62 + 1), (0.5, 2**62))
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "words"),
+    [
+        ({"a": 1}, {"b": 1}, "actual lacks 'b', expected lacks 'a'"),
+        ({"a": (np.ones(1),)}, {"a": (np.ones(1),) * 2}, "at ['a']: actual has 1 items, expected has 2"),
+        ({0: 1}, [1], "actual is a dict, expected is a list"),
+        ([np.ones(2)] * 2, np.ones((2, 2)), "actual is a list, expected is a ndarray"),
+        ([None], [np.ones(1)], "at [0]: actual is a NoneType"),
+    ],
+)
+def test_unlike_structures_fail(actual, expected, words):
+    assert words in refusal(actual, expected)
+
+
 def test_an_outlier_does_not_loosen_an_elementwise_result():
     assert "at (1,)" in refusal(np.float32([1e12, 1.01]), np.float32([1e12, 1]))
 
@@ -191,6 +279,24 @@ def test_only_numbers():
         assert_close(None, None)
 
 
+def as_bf16(x):
+    """By truncation."""
+    return (x.float().view(torch.int32) & ~0xFFFF).view(torch.float32)
+
+
+def in_three(a, b, narrow):
+    a_high, b_high = narrow(a), narrow(b)
+    return a_high @ narrow(b - b_high) + narrow(a - a_high) @ b_high + a_high @ b_high
+
+
+def bf16_x3(a, b):
+    return in_three(a, b, lambda x: x.bfloat16().float())
+
+
+def tf32_x3(a, b):
+    return in_three(a, b, as_tf32)
+
+
 def fp16_sum(a, b):
     return sum(a[:, [k]].half() * b[[k]].half() for k in range(len(b)))
 
@@ -207,7 +313,11 @@ def fp16_sum(a, b):
         (lambda a, b: a.half().float() @ b.half().float(), "fp16"),
         (lambda a, b: a.clamp_(-65_504, 65_504).half().float() @ b.half().float(), "fp16"),
         (lambda a, b: (a @ b).half(), "fp16"),
-        (fp16_sum, "fp16"),
+        (fp16_sum, "bf16"),  # it has lost three bits by the end
+        (bf16_x3, "tf32"),
+        (tf32_x3, "fp32"),
+        (lambda a, b: as_bf16(as_bf16(a) @ as_bf16(b)), "bf16"),
+        (lambda a, b: (a @ b).bfloat16().float(), "bf16"),
         (lambda a, b: (a @ b).bfloat16(), "bf16"),
         (torch.autocast("cpu", torch.bfloat16)(lambda a, b: a @ b), "bf16"),
     ],
@@ -216,6 +326,9 @@ def test_measure_precision(matmul, precision):
     state = torch.get_rng_state()
     assert measure_precision(matmul) == precision
     assert torch.equal(state, torch.get_rng_state())
+    for terms in (1, 16, 256):
+        a, b = (each.float() for each in factors(terms))
+        assert_close(matmul(a.clone(), b), a.double() @ b.double(), precision, terms)
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(torch.float64, "fp64"), (torch.half, "fp16"), (torch.bfloat16, "bf16")])
@@ -241,6 +354,13 @@ def test_a_sample_of_the_table():
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "| Correct, but rejected | fp32 | 20 | 0 |" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_sample_of_the_uneven_cases():
+    command = [sys.executable, ROOT / "benchmarks/tolerances.py", "--uneven", "--cases", "300"]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.gpu

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from nodeproof.numerics.nesting import pairs
+from nodeproof.numerics.small_parts import wholly_wrong
 from nodeproof.numerics.tolerance import (
     EXACT,
     PRECISIONS,
@@ -17,6 +19,7 @@ from nodeproof.numerics.tolerance import (
     Precision,
     allowed_error,
     coarsest,
+    flushed,
     precision_named,
     scale_of,
 )
@@ -39,7 +42,8 @@ def assert_close(
     """Raise AssertionError unless `actual` is as near to `expected` as a correct computation would be.
 
     Args:
-        actual, expected: torch tensors on any device, NumPy arrays, numbers or lists of them, of one shape.
+        actual, expected: torch tensors on any device, NumPy arrays, or numbers, of one shape; or dicts, lists and
+            tuples of them, nested alike.
         precision: what `actual` was computed in: "fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp8_e5m2", "exact"
             or a dtype. By default, the coarser of the two arguments' types.
         terms: the length of the sum behind an element, such as the inner size of a matmul.
@@ -49,9 +53,22 @@ def assert_close(
         equal_nan: let NaN match NaN. An infinity always matches the same infinity, and nothing else.
     """
     __tracebackhide__ = True
-    comparison = compare(actual, expected, precision, terms, rtol, atol, scale=scale, equal_nan=equal_nan)
+    for place, got, wanted in pairs(actual, expected):
+        try:
+            comparison = compare(got, wanted, precision, terms, rtol, atol, scale=scale, equal_nan=equal_nan)
+            _require_close(comparison)
+        except (AssertionError, TypeError) as error:
+            if place:
+                error.args = (f"At {place}: {error}",)
+            raise
+
+
+def _require_close(comparison: "TensorComparison") -> None:
+    __tracebackhide__ = True
     if comparison.worst > 1:
         raise AssertionError(_explain(comparison))
+    if comparison.wrong_parts.any():
+        raise AssertionError(_explain_parts(comparison))
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,8 @@ class TensorComparison:
             return error
         with np.errstate(all="ignore"):
             error = np.abs(actual - expected)
+        if not self.explicit:
+            error = np.maximum(error - flushed(actual, self.stored[0]) * self.stored[0].smallest_normal, 0)
         same = actual == expected
         if self.equal_nan:
             same |= np.isnan(actual) & np.isnan(expected)
@@ -104,6 +123,13 @@ class TensorComparison:
     def worst(self) -> float:
         return float(self.ratio.max(initial=0))
 
+    @cached_property
+    def wrong_parts(self) -> Array:
+        """The elements of small rows, columns and blocks that are wholly wrong, whatever `ratio` says of each."""
+        if self.explicit or self.scale is not None or self.precision is EXACT or not self.error.any():
+            return np.zeros(self.error.shape, bool)
+        return wholly_wrong(self.reference, self.error, self.precision, self.stored[1], self.terms)
+
 
 def compare(
     actual: Any,
@@ -123,6 +149,8 @@ def compare(
     got, got_as = widen(actual)
     wanted, wanted_as = widen(expected)
     effective = coarsest(got_as, wanted_as) if precision is None else precision_named(precision)
+    if got_as is wanted_as is EXACT:  # such as the indices beside a result's values
+        effective = EXACT
     relative = _tolerance("rtol", rtol, effective)
     absolute = _tolerance("atol", atol, effective)
     explicit = None if relative is None and absolute is None else (relative or 0.0, absolute or 0.0)
@@ -182,6 +210,20 @@ def _explain(comparison: TensorComparison) -> str:
         )
     if cause := hint(comparison):
         lines.append(f"Hint: {cause}.")
+    return "\n".join(lines)
+
+
+def _explain_parts(comparison: TensorComparison) -> str:
+    wrong = comparison.wrong_parts
+    places = np.nonzero(wrong)
+    span = ", ".join(f"{along.min()}:{along.max() + 1}" for along in places)
+    lines = [
+        f"{wrong.sum():,} of {wrong.size:,} elements, within [{span}], are small but wholly wrong "
+        f"for {comparison.precision.name} with terms={comparison.terms}. The first:"
+    ]
+    for index in map(tuple, np.transpose(places)[:WORST_SHOWN].tolist()):
+        lines.append(f"  at {index}: actual {comparison.actual[index]}, expected {comparison.expected[index]}")
+    lines.append("Hint: if they are small because their terms cancel, pass the usual size of an element as scale.")
     return "\n".join(lines)
 
 

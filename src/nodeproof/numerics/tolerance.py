@@ -12,10 +12,15 @@ from nodeproof.errors import unknown_name
 Array = NDArray[Any]
 
 INPUT_ROUNDINGS = 5  # rounding both factors of every term leaves a deviation of 0.6 roundoffs: this is 8 of those
+CUT_BIAS = 2  # cutting both factors short, in place of rounding them, also shrinks a sum by 1.4 roundoffs
 SUM_ROUNDINGS = 4  # times sqrt(terms); adding one term after another leaves a deviation of 0.3
 FUNCTION_ROUNDINGS = 16  # exp, erf and the like are good to a few units in the last place
 FEW_ELEMENTS = 16  # a lone sum may have cancelled to a fraction of its usual size
 MANY_ELEMENTS = 1000  # beyond it, the tolerance keeps pace with the largest of so many random errors
+TAIL = 0.995  # the quantile that shows a heavy tail
+NORMAL_TAIL = 3  # in normal values it is a little under so many times their root mean square
+FP32_NORMAL = 2.0**-126  # the smallest, in TF32 and bf16 too
+LONG_LINE = 16  # so many elements show the scale of their row or column
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,15 @@ class Precision:
     def sum_roundoff(self) -> float:
         """Narrow types are summed in FP32."""
         return min(self.roundoff, 2.0**-24)
+
+    @property
+    def smallest_normal(self) -> float:
+        """Hardware may flush what is smaller to zero."""
+        return self.smallest / (2 * self.roundoff) if self.roundoff else 0.0
+
+    def flush_error(self, terms: int) -> float:
+        """What a sum loses if its inputs and terms are flushed. In FP16's narrow range it would hide faults."""
+        return 4 * terms * FP32_NORMAL if self.smallest_normal == FP32_NORMAL else 0.0
 
     def noise(self, terms: int) -> float:
         """The error allowed in a sum of `terms` products, as a share of its scale."""
@@ -83,13 +97,21 @@ def allowed_error(
     else:
         # However coarse the type or long the sum, the loss of the largest element must show.
         computing = np.minimum(noise * np.maximum(magnitude, scale_of(expected, terms)), magnitude.max() / 2)
-    storing = sum(each.roundoff for each in stored) * magnitude + max(each.smallest for each in stored)
-    return np.asarray(computing + storing)
+    # A result that is cut short to fit its type loses two roundoffs. No type is so coarse as to lose half.
+    cutting = min(CUT_BIAS * precision.roundoff + 2 * stored[0].roundoff + stored[1].roundoff, 0.4)
+    underflow = max(precision.flush_error(terms), *(each.smallest for each in stored))
+    return np.asarray(computing + cutting * magnitude + underflow)
+
+
+def flushed(actual: Array, stored: Precision) -> Array:
+    """Where `actual` may be zero in place of a subnormal. Hardware that flushes one flushes all."""
+    subnormal = np.abs(actual) < stored.smallest_normal
+    return np.asarray(subnormal & (not actual[subnormal].any()))
 
 
 def scale_of(expected: Array, terms: int) -> Array | float:
     """How large each element would usually be. One that is smaller by cancellation still has the usual error."""
-    magnitude = np.where(_mask_fill(expected), 0.0, np.abs(expected))
+    magnitude = without_mask(expected)
     largest = float(magnitude.max())
     if largest == 0:
         return 0.0
@@ -103,7 +125,35 @@ def scale_of(expected: Array, terms: int) -> Array | float:
         rows, columns = squares.mean(-1, keepdims=True), squares.mean(-2, keepdims=True)
         local = rows * columns / np.maximum(rows.mean(-2, keepdims=True), np.finfo(float).tiny)
     margin = FEW_ELEMENTS ** (1 / present.size) * math.sqrt(max(1, math.log(present.size, MANY_ELEMENTS)))
-    return np.asarray(largest * np.sqrt(np.clip(local, overall, 1.0)) * margin)
+    usual = np.sqrt(np.maximum(local, overall)) * _heavy_tail(squares) * _clipping(expected)
+    return np.asarray(largest * np.minimum(usual, 1.0) * margin)
+
+
+def _heavy_tail(squares: Array) -> float:
+    """How much further the largest elements stand out than normal values do, beyond what rows and columns explain.
+
+    Then each sum was multiplied by a factor of its own, such as a gate, and a large one may meet a sum that cancelled.
+    """
+    for axis in range(-min(squares.ndim, 2), 0):
+        if squares.shape[axis] >= LONG_LINE:
+            present = np.maximum(np.count_nonzero(squares, axis, keepdims=True), 1)
+            squares = squares / np.maximum(squares.sum(axis, keepdims=True) / present, np.finfo(float).tiny)
+    squares = squares[squares > 0]
+    # Left as a ratio of squares, since the largest gate lies far beyond the quantile.
+    return max(1.0, float(np.quantile(squares, TAIL) / squares.mean()) / NORMAL_TAIL**2)
+
+
+def _clipping(expected: Array) -> float:
+    """The further above their mean that a ReLU cuts its sums, the smaller what it leaves is beside their errors."""
+    if np.iscomplexobj(expected) or expected.min() < 0:
+        return 1.0
+    halvings = math.log2(expected.size / np.count_nonzero(expected))
+    return math.sqrt(min(max(halvings, 1), 4))
+
+
+def without_mask(expected: Array) -> Array:
+    """The magnitudes, with zero in place of a mask."""
+    return np.where(_mask_fill(expected), 0.0, np.abs(expected))
 
 
 def _mask_fill(expected: Array) -> Array | bool:

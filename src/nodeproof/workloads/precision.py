@@ -11,7 +11,7 @@ from torch import Tensor
 from nodeproof.checks.context import Context
 from nodeproof.device.switches import permitted_precision, precision_overrides
 from nodeproof.numerics.compare import compare, hint
-from nodeproof.numerics.effective import NotAProduct, measure_precision
+from nodeproof.numerics.effective import NotAProduct, precision_within
 from nodeproof.numerics.tf32 import tf32
 from nodeproof.numerics.tolerance import coarsest_named, precision_named
 from nodeproof.workloads.precision_ops import (
@@ -25,6 +25,8 @@ from nodeproof.workloads.precision_ops import (
 )
 
 PRODUCTS = {MATMUL.name: MATMUL.function, CONVOLUTION.name: convolution_as_matmul}
+# Half of each slack, so that what is measured as FP32 is then verified as FP32 with room to spare.
+_LEEWAY = {op.name: op.slack / 2 for op in (MATMUL, CONVOLUTION)}
 RUNS = 3
 
 
@@ -110,7 +112,7 @@ def _check_precision(context: Context, product: str, variables: Mapping[str, str
     """What an FP32 product computes in as torch starts, and with TF32 switched off. None where it was plain wrong."""
 
     def measure() -> tuple[str, str]:
-        measured = measure_precision(PRODUCTS[product], context.device.torch)
+        measured = precision_within(_LEEWAY[product], PRODUCTS[product], context.device.torch, torch.float32)
         return measured, permitted_precision(product, context.device.is_gpu, variables)
 
     try:
