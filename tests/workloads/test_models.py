@@ -12,7 +12,7 @@ from nodeproof.judge.rules.fingerprints import judge_fingerprints
 from nodeproof.records.inventory import Gpu, Inventory
 from nodeproof.records.results import Result
 from nodeproof.records.run import Run
-from nodeproof.workloads.models import fingerprint, training, workload
+from nodeproof.workloads.models import fingerprint, inference, training, workload
 from nodeproof.workloads.models.inference import InferenceModel
 from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters
 from nodeproof.workloads.models.settings import ModelSettings, TrainSettings
@@ -119,6 +119,28 @@ def test_an_output_that_is_a_little_wrong_in_one_sample_fails():
     assert model.fault(output, "bf16") is None
     output[5] *= 1.1
     assert "sample 5 is off by" in model.fault(output, "bf16")
+
+
+@pytest.mark.parametrize(("precision", "wide"), [("bf16", "fp32"), ("fp32", "fp64")])
+@pytest.mark.parametrize("name", [TINY_VISION, *FAMILIES])
+@pytest.mark.slow
+def test_a_large_model_that_is_wrong_from_its_first_step_fails(monkeypatch, name, precision, wide):
+    monkeypatch.setattr(inference, "_HOST_PARAMETERS", 0)
+    spec = ModelSpec(name, precision, 6, ModelSettings(**TINY_TEXT | {"layers": 3}, image_size=32), Device.cpu())
+    model = InferenceModel(spec, spec.dtype)
+    output = model.network(model.inputs)
+    assert "is off by" in model.fault(output.roll(1, -1), precision)
+    assert model.fault(output, precision) is None
+    assert model.facts["reference"] == f"torch on the CPU in {wide}"
+    assert torch.equal(model.network(model.inputs), output)
+
+
+@pytest.mark.slow
+def test_tokens_that_rounding_sends_to_other_experts_are_no_fault():
+    shape = {"layers": 8, "hidden_size": 256, "heads": 4, "intermediate_size": 256, "sequence_length": 16}
+    model = InferenceModel(ModelSpec("mixtral-8x7b", "bf16", 4, ModelSettings(**shape), Device.cpu()), torch.bfloat16)
+    assert model.fault(model.network(model.inputs), "bf16") is None
+    assert model.facts["error"] < model.facts["tolerance"] / 2
 
 
 @pytest.mark.slow

@@ -14,6 +14,15 @@ def test_every_family_trains_and_infers_repeatably(tmp_path):
         assert result["target"].startswith("gpu:") and len(result["facts"]["fingerprints"]) == len(models)
 
 
+def test_large_models_are_verified_in_a_wider_type(tmp_path):
+    settings = {"models": ["llama2-7b", "mixtral-8x7b"], "precisions": ["bf16", "fp32"], "layers": 4, "steps": 4}
+    status, run = run_command(tmp_path, {"model.inference": settings})
+    assert (status, run["findings"]) == (0, [])
+    for name, facts in run["checks"][0]["facts"]["workloads"].items():
+        print(name, facts["reference"], facts["error"], facts["tolerance"])
+        assert facts["reference"].startswith("torch on the GPU") and facts["error"] < facts["tolerance"] / 2
+
+
 def test_one_worker_starves_a_gpu(tmp_path):
     status, run = run_command(tmp_path, {"data.pipeline": {"model": "resnet18", "workers": 1, "seconds": 2}})
     assert status == 0, run["findings"]

@@ -1,4 +1,4 @@
-"""Forward passes of well-known models in torch, with every output compared to the CPU's."""
+"""Forward passes of well-known models in torch, with every output compared to a reference."""
 
 from nodeproof.checks.context import Context
 from nodeproof.checks.spec import Check
@@ -18,7 +18,7 @@ def run(context: Context, settings: TorchSettings) -> None:
 
 CHECK = Check(
     name="model.inference",
-    summary="Forward passes of ResNet-50 or other models in torch, each output compared with the CPU's",
+    summary="Forward passes of ResNet-50 or other models in torch, each output compared with a reference",
     run=run,
     settings=TorchSettings,
     metrics=(*TIMES, MEMORY),

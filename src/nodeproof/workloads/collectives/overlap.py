@@ -34,7 +34,7 @@ def _case(group: ProcessGroup, kernel: Kernel, settings: OverlapSettings) -> Cas
     answer = lefts[-1].square() if kernel == "mul" else (lefts[-1].double() @ right.double()).float()
     lefts, right, answer = (tensor.to(group.device.torch) for tensor in (lefts, right, answer))
     pairs = [(left, left if kernel == "mul" else right) for left in lefts]
-    compute = Tensor.mul if kernel == "mul" else Tensor.matmul
+    compute = torch.mul if kernel == "mul" else torch.mm
     exchange = collective_case(group, "all_reduce", group.scaled(settings.message))
 
     def step(out: Sequence[Tensor]) -> None:
@@ -42,8 +42,7 @@ def _case(group: ProcessGroup, kernel: Kernel, settings: OverlapSettings) -> Cas
         for message in out[0]:
             pending.append(dist.all_reduce(message, async_op=True))
             for left, other in pairs:
-                latest = compute(left, other)
-        out[1].copy_(latest)
+                compute(left, other, out=out[1])  # a new tensor could hold an earlier step's answer
         for work in pending:
             work.wait()
 

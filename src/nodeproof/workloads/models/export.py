@@ -86,7 +86,7 @@ class OnnxInference(Workload):
 
     def __init__(self, spec: ModelSpec, provider: str, optimization: int) -> None:
         self.spec = spec
-        self._model = InferenceModel(spec, spec.dtype)
+        self._model = InferenceModel(spec, spec.dtype, for_export=True)
         self.facts = self._model.facts
         self.on_host = provider == CPU_PROVIDER
         if spec.model.family == "vision":

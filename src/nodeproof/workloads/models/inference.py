@@ -1,4 +1,4 @@
-"""A forward pass, and the answer that the host's CPU gives for it in fp32."""
+"""A forward pass, and the test of its output against one that was computed another way."""
 
 import copy
 
@@ -6,15 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from nodeproof.errors import CannotTest
-from nodeproof.numerics.tf32 import tf32
 from nodeproof.workloads.models.networks import ModelSpec, build_network, count_parameters, draw_inputs
+from nodeproof.workloads.models.reference import exact_and_rough, routes_of
 from nodeproof.workloads.models.settings import TorchSettings
 from nodeproof.workloads.models.workload import Feed, Workload
 
 _SAMPLES = 4  # a batch repeats so many, so that the host can afford a reference for all of it
-_HOST_PARAMETERS = 500e6
+_HOST_PARAMETERS = 500e6  # beyond it, a GPU's host would take minutes
 # How many bits can be trusted after a layer. In fp32, long sums and fast convolutions cost the rest.
 _MANTISSA_BITS = {"fp64": 14, "fp32": 14, "tf32": 10, "fp16": 10, "bf16": 7, "int8": 5}
+_WIDE = {"fp32": torch.float32, "fp64": torch.float64}
 _MARGIN = 6
 _LOOSEST = 0.7  # an output of zeros is wrong by 1
 
@@ -22,14 +23,19 @@ _LOOSEST = 0.7  # an output of zeros is wrong by 1
 class InferenceModel:
     """A network that is ready for inference, a batch for it, and the test of an output."""
 
-    def __init__(self, spec: ModelSpec, dtype: torch.dtype) -> None:
+    def __init__(self, spec: ModelSpec, dtype: torch.dtype, *, for_export: bool = False) -> None:
+        """`for_export` says that another runtime than torch gives the outputs."""
         self.spec = spec
+        self._for_export = for_export
+        self._has_experts = spec.model.family == "mixtral"
         self._samples = draw_inputs(spec, _SAMPLES, dtype)
         self.network = build_network(spec, dtype, calibration=self._samples).requires_grad_(False)
         self._rows = torch.arange(spec.batch_size) % _SAMPLES
         self.inputs = self._samples[self._rows]
         self.facts: dict[str, object] = {"parameters": count_parameters(self.network)}
+        self._is_large = self._has_experts or count_parameters(self.network) > _HOST_PARAMETERS
         self._expected: Tensor | None = None
+        self._first: Tensor | None = None
         self._tolerance = self._worst = 0.0
 
     def fault(self, output: Tensor, precision: str) -> str | None:
@@ -37,37 +43,55 @@ class InferenceModel:
         if output.numel() % self.spec.batch_size:
             raise CannotTest(f"its output has {output.numel():,} values, which is no whole batch")
         output = output.reshape(self.spec.batch_size, -1).float()
+        floor = _MARGIN * 2.0 ** -_MANTISSA_BITS[precision]
         if self._expected is None:
-            self._expected, self._tolerance = self._reference(output, _MANTISSA_BITS[precision])
-        errors = _relative_errors(output, self._expected).nan_to_num(torch.inf, torch.inf)
-        if (error := errors.max().item()) <= self._tolerance:
-            self._worst = max(self._worst, error)
-            self.facts |= {"error": float(f"{self._worst:.3g}"), "tolerance": float(f"{self._tolerance:.3g}")}
-            return None
-        if self._tolerance == _LOOSEST and error < torch.inf:
+            self._expected, roughness = self._reference(_MANTISSA_BITS[precision])
+            self._expected = self._expected.to(output.device)
+            self._tolerance = min(max(_MARGIN * roughness, floor), _LOOSEST)
+        errors = _relative_errors(output, self._expected)
+        if (error := errors.max().item()) > self._tolerance:
+            if error < torch.inf:
+                self._require_verifiable(precision)
+            return self._describe(errors, self._tolerance)
+        self._worst = max(self._worst, error)
+        self.facts |= {"error": float(f"{self._worst:.3g}"), "tolerance": float(f"{self._tolerance:.3g}")}
+        return self._drift(output, floor) if self._is_large else None
+
+    def _require_verifiable(self, precision: str) -> None:
+        """Raise where a healthy device may miss the reference too."""
+        if self._tolerance == _LOOSEST:
             raise CannotTest(f"its output cannot be verified: with random weights, {precision} rounds too much away")
-        wrong = (
-            f"is off by {error:.2%}, where {self._tolerance:.2%} is allowed" if error < torch.inf else "is not finite"
-        )
+        if self._has_experts and self._for_export:
+            raise CannotTest("its output cannot be verified: it differs from torch's, which may choose other experts")
+
+    def _drift(self, output: Tensor, allowed: float) -> str | None:
+        """A deep network's tolerance is wide, so its later outputs are also held to its first, which was verified."""
+        if self._first is None:
+            self._first = output.clone()
+        errors = _relative_errors(output, self._first)
+        return self._describe(errors, allowed) if errors.max() > allowed else None
+
+    def _describe(self, errors: Tensor, allowed: float) -> str:
+        error = errors.max().item()
+        wrong = f"is off by {error:.2%}, where {allowed:.2%} is allowed" if error < torch.inf else "is not finite"
         return f"gave a wrong output for {self.spec.label}: sample {int(errors.argmax())} {wrong}"
 
-    def _reference(self, first_output: Tensor, bits: int) -> tuple[Tensor, float]:
-        """How far rounding carries depends on the network, so the tolerance is measured by rounding on purpose."""
-        floor = _MARGIN * 2.0**-bits
-        # In Mixtral one rounding can send a token to another expert, so no two kinds of device agree.
-        if self.spec.model.family == "mixtral" or count_parameters(self.network) > _HOST_PARAMETERS:
-            self.facts["reference"] = "its own first output"
-            return first_output.clone(), floor
-        self.facts["reference"] = "torch on the CPU in fp32"
-        network = copy.deepcopy(self.network).to("cpu", torch.float32)
-        inputs = self._samples.float() if self._samples.is_floating_point() else self._samples
-        with tf32(False):
-            exact = network(inputs).reshape(_SAMPLES, -1)
-            for module in network.modules():
-                module.register_forward_hook(lambda _, __, output: _rounded(output, bits))
-            rough = network(inputs).reshape(_SAMPLES, -1)
-        tolerance = min(max(_MARGIN * _relative_errors(rough, exact).max().item(), floor), _LOOSEST)
-        return exact.to(first_output.device)[self._rows], tolerance
+    def _reference(self, bits: int) -> tuple[Tensor, float]:
+        """Each sample's right output, and how far it moves when every layer is rounded to `bits`."""
+        on_gpu = self.spec.device.is_gpu
+        moves = on_gpu and not self._is_large
+        network = copy.deepcopy(self.network).cpu() if moves else self.network
+        device = torch.device("cpu") if moves else self.spec.device.torch
+        # The kernels that are timed must not give their own reference. A CPU runs tf32 as fp32.
+        in_fp32 = self.spec.precision == "fp32" or (self.spec.precision == "tf32" and not on_gpu)
+        wide = "fp64" if in_fp32 and not moves and not self._for_export else "fp32"
+        self.facts["reference"] = f"torch on the {'GPU' if on_gpu and not moves else 'CPU'} in {wide}"
+        # Which experts a token gets depends on the kernels, and so on the size of the batch.
+        inputs = (self.inputs if self._has_experts else self._samples).to(device)
+        routes = routes_of(network, inputs) if self._has_experts else []
+        outputs = exact_and_rough(network, inputs, _WIDE[wide], bits, routes)
+        exact, rough = (output.reshape(len(inputs), -1) for output in outputs)
+        return exact if self._has_experts else exact[self._rows], _relative_errors(rough, exact).max().item()
 
 
 class Inference(Workload):
@@ -92,11 +116,4 @@ class Inference(Workload):
 def _relative_errors(actual: Tensor, expected: Tensor) -> Tensor:
     scale = expected.abs().amax(dim=1, keepdim=True)  # some untrained networks' outputs are too small to square
     errors: Tensor = ((actual - expected) / scale).norm(dim=1) / (expected / scale).norm(dim=1)
-    return errors
-
-
-def _rounded(output: object, bits: int) -> object:
-    if not isinstance(output, Tensor) or output.dtype != torch.float32:
-        return output
-    step = 1 << (23 - bits)
-    return ((output.view(torch.int32) + step // 2) & -step).view(torch.float32)
+    return errors.nan_to_num(torch.inf, torch.inf)

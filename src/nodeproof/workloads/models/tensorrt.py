@@ -22,7 +22,7 @@ _OUTPUT_FILE = "output.json"
 def measure_engine(context: Context, spec: ModelSpec, program: str) -> dict[str, object]:
     """Send the measurements, and give the further figures that belong among the facts."""
     context.step(f"{spec.label}, exporting")
-    model = InferenceModel(spec, torch.float32)  # TensorRT lowers the precision itself
+    model = InferenceModel(spec, torch.float32, for_export=True)  # TensorRT lowers the precision itself
     with exported(model) as path:
         model.inputs.numpy().tofile(path.with_name(_INPUT_FILE))
         context.step(f"{spec.label}, building and timing the engine")
