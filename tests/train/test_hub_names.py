@@ -17,26 +17,23 @@ for name in json.loads(sys.argv[1]):
     with contextlib.suppress(InputError):
         locate(name)
 """
-FOLDERS = ["ckpts/secret-v2", "ckpt/secret-bert", "modle", "bert-secret", "ckpts/", "./a", "a/b/c", "google/bert_mine"]
-NAMES = ["google-bert/bert-base-uncased", "bert-large-uncased", "hf://someone/model", "fetched/before"]
+FOLDERS = ["mine/v2", "Mines/v2", "ckpt/secret-bert", "modle", "bert-secret", "mine/", "./a", "a/b/c"]
+PUBLIC = ["google-bert/bert-base-uncased", "bert-large-uncased", "someone/public"]
 
 
 @pytest.mark.slow
-def test_only_what_cannot_be_a_mistyped_folder_goes_to_the_hub(tmp_path):
-    asked = set()
+def test_no_mistyped_folder_goes_to_the_hub_and_the_token_only_when_asked(tmp_path):
+    asked = {}
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            asked.add(self.path.partition("/resolve/")[0].lstrip("/"))
+            asked[self.path.partition("/resolve/")[0].lstrip("/")] = self.headers["Authorization"]
             self.send_error(404)
 
         def log_message(self, *_):
             pass
 
-    for name in ("ckpts", "google", "hub/models--fetched--before/refs", "hub/models--fetched--before/snapshots/1"):
-        (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "hub/models--fetched--before/refs/main").write_text("1")
-    (tmp_path / "hub/models--fetched--before/snapshots/1/config.json").write_text("{}")
+    (tmp_path / "mine").mkdir()
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         variables = environment(
@@ -47,7 +44,7 @@ def test_only_what_cannot_be_a_mistyped_folder_goes_to_the_hub(tmp_path):
             HF_TOKEN="made-up",
             no_proxy="127.0.0.1",
         )
-        command = [sys.executable, "-c", LOCATE, json.dumps(FOLDERS + NAMES)]
+        command = [sys.executable, "-c", LOCATE, json.dumps([*FOLDERS, *PUBLIC, "hf://someone/private"])]
         subprocess.run(command, env=variables, cwd=tmp_path, check=True, timeout=120)
         server.shutdown()
-    assert asked == {name.removeprefix("hf://") for name in NAMES}
+    assert asked == dict.fromkeys(PUBLIC) | {"someone/private": "Bearer made-up"}

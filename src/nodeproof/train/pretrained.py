@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,9 +24,9 @@ _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
 _HUB = "hf://"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_GOOGLES_BERT = re.compile(
-    r"(google-bert/|google/bert_).+|bert-(base|large)-((multilingual-|german-)?(un)?cased(-whole-word-masking)?|chinese)"
-)
+# Every other name on the Hub starts with its owner.
+_OWNERLESS_BERT = re.compile(r"bert-(base|large)-(cased|uncased|chinese|german|multilingual)[a-z-]*")
+_USUAL_FOLDERS = ("checkpoints", "ckpts", "data", "models", "out", "outputs", "results", "runs", "weights")
 _HEADS = ("cls.", "bert.pooler.")
 _Width = Annotated[int, Meta(ge=1, le=1 << 20)]
 
@@ -52,29 +53,29 @@ def locate(given: str) -> Path:
     name = given.removeprefix(_HUB)
     if not _HUB_NAME.fullmatch(name):
         raise InputError(f"is not a folder with {_CONFIG} and {_WEIGHTS}", hide_in_text(given))
-    if name == given and not _is_known_on_the_hub(name):
+    if name == given and _looks_like_a_folder(name):
         raise InputError(f"is not a folder. For a model on Hugging Face, write {_HUB}{name}", given)
+    # A bare name may still be a slip, so it never carries the user's token.
+    token = False if name == given else None
     try:
-        read_shape(Path(hf_hub_download(name, _CONFIG)).parent)  # before gigabytes of some other model arrive
-        return Path(snapshot_download(name, allow_patterns=[_CONFIG, _WEIGHTS, FILE_NAME]))
+        config = hf_hub_download(name, _CONFIG, token=token)
+        read_shape(Path(config).parent)  # before gigabytes of some other model arrive
+        return Path(snapshot_download(name, allow_patterns=[_CONFIG, _WEIGHTS, FILE_NAME], token=token))
     except InputError:
         raise
     except Exception as error:  # the Hub's errors derive from whichever HTTP library it uses
         reason = hide_in_text(str(error).strip().partition("\n")[0])
-        raise InputError(f"could not be fetched from Hugging Face: {reason}", given) from error
+        hint = f" A private model needs {_HUB}{name}" if name == given else ""
+        raise InputError(f"could not be fetched from Hugging Face: {reason}{hint}", given) from error
 
 
-def _is_known_on_the_hub(name: str) -> bool:
-    """Any other name could be a mistyped folder, which must not leave this machine."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if os.path.lexists(name.partition("/")[0]):
-        return False
-    if _GOOGLES_BERT.fullmatch(name):
-        return True
-    with suppress(ValueError, OSError):  # the Hub's own rules for a name are stricter
-        return isinstance(try_to_load_from_cache(name, _CONFIG), str)
-    return False
+def _looks_like_a_folder(name: str) -> bool:
+    """A mistyped folder must not leave this machine."""
+    owner, _, model = name.partition("/")
+    if not model:
+        return not _OWNERLESS_BERT.fullmatch(name)
+    folders = [entry.name.lower() for entry in Path().iterdir() if os.path.isdir(entry)]  # noqa: PTH112
+    return bool(get_close_matches(owner.lower(), [*folders, *_USUAL_FOLDERS], cutoff=0.8))
 
 
 def read_shape(folder: Path) -> Shape:

@@ -41,7 +41,7 @@ def bert(
         typer.Option(metavar="tiny|base|large", help="By default large, base on a small GPU, tiny on a CPU."),
     ] = None,
     pretrained: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Start from a Hugging Face checkpoint: a folder, or hf://NAME.")
+        str | None, typer.Option(metavar="MODEL", help="Start from a Hugging Face checkpoint: a folder or a name.")
     ] = None,
     text: Annotated[Path | None, _path("Plain text: a file or a folder. Its shards are saved in --out.")] = None,
     vocabulary: Annotated[Path | None, _path("A vocab.txt. By default the model's, or learnt from the text.")] = None,

@@ -1,6 +1,5 @@
-"""`benchmark list-parameters`, and the table in the docs: python -m nodeproof.superbench.benchmarks.listing"""
+"""What `sb benchmark list-parameters` says about a benchmark."""
 
-from nodeproof.superbench.benchmarks import BENCHMARKS
 from nodeproof.superbench.benchmarks.spec import Benchmark, Parameter
 from nodeproof.superbench.codes import ReturnCode
 
@@ -22,28 +21,3 @@ def describe(benchmark: Benchmark) -> str:
 
 def _help(parameter: Parameter) -> str:
     return parameter.help + (f" From: {', '.join(map(str, parameter.choices))}." if parameter.choices else "")
-
-
-def table() -> str:
-    rows = []
-    for name, benchmark in sorted(BENCHMARKS.items()):
-        state = "own code" if not benchmark.programs else "installed program"
-        state = state if benchmark.run else f"return code {ReturnCode.UNSUPPORTED}"
-        rows.append(f"| `{name}` | {state} | {benchmark.how} | {benchmark.caveat} |")
-    return "\n".join(
-        [
-            "# SuperBench's benchmarks",
-            "",
-            f"The state of all {len(BENCHMARKS)} names.",
-            "[The migration page](superbench.md) says which have run on a GPU.",
-            "This page is the output of `python -m nodeproof.superbench.benchmarks.listing`.",
-            "",
-            "| Name | State | What runs, or why nothing does | Why a SuperBench baseline does not apply |",
-            "|---|---|---|---|",
-            *rows,
-        ]
-    )
-
-
-if __name__ == "__main__":
-    print(table())
