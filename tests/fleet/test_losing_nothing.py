@@ -16,7 +16,7 @@ from nodeproof.fleet.plan import FleetPlan, contradiction
 from nodeproof.fleet.store import Store
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.baseline import learn_baseline
-from nodeproof.records.links import Link, NodeNotes
+from nodeproof.records.links import TCP_BANDWIDTH, Link, LinkResult, NodeNotes
 from nodeproof.records.results import Finding
 from nodeproof.records.run import load_run
 from nodeproof.runner.options import Options
@@ -69,6 +69,14 @@ def test_a_line_that_was_cut_short_spoils_no_other(tmp_path):
     (tmp_path / "links.jsonl").write_text('{"format": 2, "ki')
     Store(tmp_path).add_link(Link(nodes=("a", "b")))
     assert [link.nodes for link in Store(tmp_path).links()] == [("a", "b")]
+
+
+def test_a_hardware_error_stands_even_if_the_resumed_run_scans_no_link(tmp_path):
+    store, nodes = Store(tmp_path), ["n0", "n1"]
+    error = LinkResult(TCP_BANDWIDTH, "failed", reason="ECC", hardware_error_on="n0")
+    store.add_link(Link(nodes=("n0", "n1"), round=1, results=[error]))
+    assessment = run_fleet(SimulatedLauncher(["n0"], small_run), FleetPlan(nodes=nodes), store)
+    assert assessment.diagnosis.verdict == "fail"
 
 
 def test_a_full_disk_hides_no_fault(tmp_path, monkeypatch):

@@ -68,6 +68,8 @@ def run_fleet(
     store.salvage(plan.nodes)  # what a coordinator that was killed left behind
     asyncio.run(work())
     store.salvage(plan.nodes)
+    # A resumed scan may pair the nodes otherwise, or end sooner.
+    run.links += [link for link in store.links() if _went_wrong(link) and link not in run.links]
     return conclude(run, store, plan.baseline)
 
 
@@ -189,5 +191,10 @@ class _Coordinator:
 
 
 def _is_settled(link: Link) -> bool:
-    """What could not be tested is tried again, unless that would lose a hardware error."""
-    return not link.with_status("untested") or any(result.hardware_error_on for result in link.results)
+    """What could not be tested is tried again."""
+    return not link.with_status("untested") or _went_wrong(link)
+
+
+def _went_wrong(link: Link) -> bool:
+    """No later test clears these."""
+    return any(result.status == "corrupted" or result.hardware_error_on for result in link.results)

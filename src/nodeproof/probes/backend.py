@@ -17,7 +17,7 @@ from nodeproof.probes.nvidia.backend import NvidiaBackend
 from nodeproof.probes.recording import Recording
 from nodeproof.records.health import GpuHealth
 from nodeproof.records.inventory import DriverState, Gpu
-from nodeproof.support.files import write_atomically
+from nodeproof.support.writing import create
 
 Reading = TypeVar("Reading")
 
@@ -69,4 +69,4 @@ def mark_visible(gpus: list[Gpu], environment: Mapping[str, str]) -> None:
 def save_recording(recording: Recording, path: Path) -> None:
     """Without UUIDs and serial numbers, so that it can be shared."""
     text = msgspec.json.format(msgspec.json.encode(nvml.anonymous(recording)), indent=1)
-    write_atomically(path, text + b"\n")
+    create(path, text + b"\n")

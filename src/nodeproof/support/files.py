@@ -5,10 +5,8 @@ import gzip
 import io
 import json
 import os
-import stat
 import sys
 import tempfile
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -129,51 +127,7 @@ def temporary_folder() -> Iterator[Path | None]:
         yield folder if folder and has_room(folder) else None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replaces anything: use `support.writing`."""
-    with replacing(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` in one step once it is whole, so that a reader or a crash never meets half of it."""
-    if str(path) == "-":
-        raise InputError("this cannot go to standard output as -. Name a file, or /dev/stdout")
-    try:
-        if path.is_block_device():
-            raise InputError("is a disk, and writing would destroy what it holds. Name a file", path)
-        with path.open("ab") if _is_stream(path) else _replacement(path) as file:
-            yield file
-    except OSError as error:
-        raise unwritable(path, error) from error
-
-
 def unwritable(path: Path, error: OSError) -> InputError:
     """For a file that stands where a folder should, the system says only "File exists"."""
     blocker = next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113 (it never raises)
     return InputError(f"cannot be written: {f'{blocker} is no folder' if blocker else error.strerror or error}", path)
-
-
-def _is_stream(path: Path) -> bool:
-    """A device, a pipe or one of our descriptors. Root could replace /dev/null, and must not."""
-    return (path.exists() and not path.is_file()) or str(path.parent) in ("/dev", "/dev/fd", "/proc/self/fd")
-
-
-@contextmanager
-def _replacement(path: Path) -> Iterator[IO[bytes]]:
-    if path.is_symlink() and path.lstat().st_uid == os.geteuid():  # a link that another user laid is not followed
-        path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            with suppress(OSError):  # a private file stays private
-                if stat.S_ISREG((earlier := path.lstat()).st_mode) and earlier.st_uid == os.geteuid():
-                    os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
