@@ -29,3 +29,9 @@ def test_help_is_whole():
     done = nodeproof("-h")
     assert (done.returncode, "..." in done.stdout.partition("Commands:")[2]) == (0, False)
     assert "--only" in nodeproof("check", "-h").stdout
+
+
+def test_a_signal_within_generated_code_is_incomplete_too(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal; exec('signal.raise_signal(signal.SIGTERM)')")
+    done = nodeproof("list", env=first_on_path(tmp_path))
+    assert (done.returncode, done.stderr) == (3, "nodeproof: interrupted\n")

@@ -179,8 +179,7 @@ class Context:
 
 
 def _as_text(text: object) -> str:
-    """Of a length to show, and without what cannot be encoded."""
-    return str(text)[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode()
+    return str(text)[:_TEXT_CHARACTERS]
 
 
 def _spread(values: Sequence[float], median: float) -> float:

@@ -14,6 +14,10 @@ _ECHO_SECONDS = 0.5  # `timeout`, torchrun and a closing terminal each deliver o
 _LAST_SECONDS = 1.0  # after a second signal, for a save that is under way
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Once a plain KeyboardInterrupt has crossed an `exec`, as in a dataclass's making, Python exits with 130."""
+
+
 @dataclass
 class _State:
     """Plain flags, since a signal's handler must take no lock."""
@@ -79,7 +83,7 @@ def _interrupt(*_: object) -> None:
     _state.signalled = True
     if not _state.has_results:
         protect_results()  # the tidying up that follows is not interrupted again
-        raise KeyboardInterrupt
+        raise _Interrupted
 
 
 def _watch(pipe: int, numbers: list[int], seconds: float, force_end: Callable[[], object]) -> None:

@@ -33,6 +33,7 @@ from nodeproof.processes.fork_server import (
 from nodeproof.processes.jobs import Job, function_name, reply_type
 from nodeproof.processes.memory_file import open_memory_file
 from nodeproof.records.messages import Emit, Ending, JobEnded, Reply, decode, encode
+from nodeproof.support.json_text import encode_json
 
 _IMPORT_DEADLINE = 180.0  # torch on a cold network file system
 _KILL_GRACE = 3.0  # a process that is stuck in the driver may never die
@@ -121,7 +122,7 @@ class Pool:
         self._selector.register(child._pipe, selectors.EVENT_READ, child)
         request = ForkRequest(number, function_name(job.function), job.environment, child._scratch)
         with os.fdopen(open_memory_file(), "wb") as argument, contextlib.suppress(ConnectionError):
-            argument.write(msgspec.json.encode(job.argument))
+            argument.write(encode_json(job.argument))
             argument.flush()
             socket.send_fds(server.channel, [encode(request)], [argument.fileno(), writer, child._output])
         os.close(writer)

@@ -12,6 +12,7 @@ import msgspec
 
 from nodeproof.records.evidence import Evidence
 from nodeproof.records.results import Measurement, Observation
+from nodeproof.support.json_text import encode_json
 
 
 class Message(msgspec.Struct, tag=True):
@@ -26,7 +27,7 @@ Emit = Callable[[Reply], None]
 
 
 def encode(message: Message) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+    return encode_json(message) + b"\n"
 
 
 def decode(line: bytes, expected: Any) -> Any:

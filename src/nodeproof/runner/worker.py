@@ -108,7 +108,7 @@ def errors_reported(emit: Emit[Aborted], *, needs_torch: bool = True) -> Iterato
 def _presentable(aborted: Aborted) -> Aborted:
     """An error's text can hold anything."""
     detail = hide_in_text(aborted.detail)[:_DETAIL_CHARACTERS]
-    return Aborted(aborted.status, detail.encode(errors="backslashreplace").decode(), aborted.cause)
+    return Aborted(aborted.status, detail, aborted.cause)
 
 
 @contextmanager
