@@ -67,6 +67,13 @@ def test_damaged_data_fails_even_if_a_second_test_is_clean():
     assert [(finding.code, finding.severity) for finding in judge_links("abcd", links)[1]] == [("bad-path", "fail")]
 
 
+def test_a_scan_that_was_cut_short_keeps_its_damaged_data_and_nothing_else():
+    links = every_link("abcd", lambda pair: 4000 if "c" in pair else 30)
+    assert judge_links([], links) == ({}, [])
+    links.append(Link(nodes=("a", "b"), results=[DAMAGED]))
+    assert [(finding.code, finding.severity) for finding in judge_links([], links)[1]] == [("bad-path", "fail")]
+
+
 def test_a_node_that_damages_data_with_every_partner_is_blamed():
     links = every_link("abcd")
     for link in links:

@@ -45,3 +45,13 @@ def test_a_file_pasted_with_its_markdown_fences_keeps_its_line_numbers(tmp_path)
     (tmp_path / "pasted").write_text("```yaml\na: 1\n```\n")
     document = read_yaml(tmp_path / "pasted")
     assert (document.content, document.lines) == ({"a": 1}, {("a",): 2})
+
+
+def test_a_byte_that_is_not_utf8_is_refused_in_a_value_but_not_in_a_comment(tmp_path):
+    path = tmp_path / "settings.yaml"
+    path.write_bytes("# café\npath: /data\n".encode("cp1252"))
+    assert read_yaml(path).content == {"path": "/data"}
+    path.write_bytes("size: 1\npath: /café\n".encode("cp1252"))
+    with pytest.raises(InputError, match="not UTF-8") as refused:
+        read_yaml(path)
+    assert refused.value.line == 2

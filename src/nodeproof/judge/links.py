@@ -128,8 +128,9 @@ def usual_figures(links: Sequence[Link]) -> dict[LinkMetric, float]:
 def judge_links(nodes: Sequence[str], links: Sequence[Link]) -> tuple[dict[str, list[Finding]], list[Finding]]:
     """Findings by node, and those about the fleet. `nodes` are the ones that took part to the end."""
     by_node = _judge_hardware_errors(links)
-    if not nodes:  # half a scan can neither clear nor blame a link
-        return by_node, []
+    if not nodes:  # half a scan can neither clear nor blame a node, but damaged data needs no comparison
+        damaged = [link for link in links if link.with_status("corrupted")]
+        return by_node, list(_judge_paths(LinkSummary(damaged)))
     summary = LinkSummary(links)
     fleet = [*_judge_paths(summary), *_judge_untested(summary, links)]
     for node in nodes:

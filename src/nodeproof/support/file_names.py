@@ -11,4 +11,4 @@ def safe_file_name(name: str, also_allowed: str = "") -> str:
     safe = re.sub(rf"[^\w.{re.escape(also_allowed)}-]", "_", name, flags=re.ASCII).lstrip(".-")[:_LENGTH]
     if safe and safe == name:
         return name
-    return f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{safe}_{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"

@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from nodeproof.errors import InputError
-from nodeproof.support.files import MIB, read_text
+from nodeproof.support.files import MIB, NOT_UTF8, read_text
 from nodeproof.support.text import without_fences
 
 _FILE_LIMIT = MIB // 4
@@ -72,7 +72,13 @@ def as_mapping(value: object, name: str) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> YamlDocument:
-    return parse_yaml(without_fences(read_text(path, _FILE_LIMIT)), path)
+    text = without_fences(read_text(path, _FILE_LIMIT))
+    document = parse_yaml(text, path)
+    # An undecodable byte does no harm in a comment, but would change a value unseen.
+    for token in yaml.scan(text, yaml.SafeLoader):
+        if isinstance(token, yaml.ScalarToken) and "\N{REPLACEMENT CHARACTER}" in token.value:
+            raise InputError(NOT_UTF8, path, token.start_mark.line + 1)
+    return document
 
 
 def parse_yaml(text: str, path: Path | None = None, limits: YamlLimits = DEFAULT_LIMITS) -> YamlDocument:

@@ -43,6 +43,7 @@ from nodeproof.records.run import Run
 from nodeproof.runner.execute import open_pool
 from nodeproof.runner.supervisor import Observer, run_node
 from nodeproof.support.files import temporary_folder
+from nodeproof.support.json_text import encode_json
 
 _BEATS = 6  # within the timeout; more would burden a coordinator of thousands
 _LEAST_LEASE = 120.0  # for which the work goes on without a word from the coordinator
@@ -147,7 +148,7 @@ class Agent:
         def planned(run: Run) -> None:
             nonlocal plan_sent
             plan_sent = True
-            self.send(RunPlanned(msgspec.Raw(msgspec.json.encode(run))))
+            self.send(RunPlanned(msgspec.Raw(encode_json(run))))
 
         def finished(result: Result) -> None:
             if plan_sent:  # the plan itself holds those that it ruled out
@@ -156,14 +157,14 @@ class Agent:
         observer = Observer(planned, lambda result, step: self.send(StepStarted(result.name)), finished)
         with temporary_folder() as folder:  # for evidence, without which the node still gets its verdict
             run = run_node(request.options, folder, observer=observer, cancel=cancel, node=request.node)
-        encoded = msgspec.json.encode(run)
+        encoded = encode_json(run)
         for start in range(0, len(encoded), RUN_PIECE):
             self.send(RunPiece(encoded[start : start + RUN_PIECE]))
 
     def _send_result(self, result: Result) -> None:
         for path in (Path(finding.evidence) for finding in result.observed if finding.evidence):
             self.send(EvidenceSaved(path.name, path.read_bytes()))
-        self.send(ResultReady(msgspec.Raw(msgspec.json.encode(result))))
+        self.send(ResultReady(msgspec.Raw(encode_json(result))))
 
 
 def _job_of(request: JobRequest) -> Job[object, Message]:

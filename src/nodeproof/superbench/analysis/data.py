@@ -167,7 +167,7 @@ def _pooled_name(metric: str, aggregate: bool | re.Pattern[str]) -> str:
 def read_baseline(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
-    if not (text := read_text(path, 64 * MIB)).strip():
+    if not (text := read_text(path, 64 * MIB, strict=True)).strip():
         raise InputError("is empty", path)
     try:
         baseline = json.loads(text)

@@ -136,7 +136,7 @@ def _read_rounds(path: Path, hosts: int) -> patterns.Rounds:
             raise Failure(ReturnCode.BAD_ARGUMENT, f"{path} must hold lines such as 0,1;2,3, below {hosts}")
         return int(found[1]), int(found[2])
 
-    lines = read_text(path, 16 * MIB).replace(" ", "").split()
+    lines = read_text(path, 16 * MIB, strict=True).replace(" ", "").split()
     return [[pair_of(text) for text in line.split(";")] for line in lines]
 
 

@@ -41,7 +41,7 @@ def pair_wise(count: int) -> Rounds:
 def read_ibstat(path: Path) -> dict[str, list[str]]:
     guids: dict[str, list[str]] = {}
     current: list[str] = []
-    for words in map(str.split, read_text(path, _FILE_LIMIT).splitlines()):
+    for words in map(str.split, read_text(path, _FILE_LIMIT, strict=True).splitlines()):
         if len(words) == 2 and words[0] == "VM_hostname":
             current = guids.setdefault(words[1], [])
         elif words and re.fullmatch(r"(0x)?[0-9a-fA-F]{1,16}", words[-1]):
@@ -78,7 +78,7 @@ def _read_fabric(path: Path) -> dict[int, set[int]]:
     """The neighbours of each switch and adapter in ibnetdiscover's output, by GUID."""
     links = defaultdict[int, set[int]](set)
     current = None
-    for line in read_text(path, _FILE_LIMIT).splitlines():
+    for line in read_text(path, _FILE_LIMIT, strict=True).splitlines():
         if named := re.match(r'\s*(?:(Switch|Ca)\s|\[\d+\])[^"#]*"[SH]-([0-9a-fA-F]{1,16})"', line):
             guid = int(named[2], 16)
             if named[1]:
