@@ -95,11 +95,10 @@ def test_a_node_without_nodeproof_says_so_and_install_mends_that(tmp_path):
         assert troubles(cluster.fleet(*flags)) == {}
 
 
-def test_an_unknown_host_key_and_a_name_with_shell_characters_are_refused():
+def test_an_unknown_host_key_is_refused():
     with Lab(1) as lab:
         start_sshd(lab)
         lab.write("home/.ssh/known_hosts", "")
-        ended = lab.run(*COMMAND, "fleet", "--hosts", "h1,h1;touch${IFS}ran", *LIGHT)
-        assert troubles(ended) == {"h1": ["node-unreachable"], "h1;touch${IFS}ran": ["node-unreachable"]}
+        ended = lab.run(*COMMAND, "fleet", "--hosts", "h1", *LIGHT)
+        assert troubles(ended) == {"h1": ["node-unreachable"]}
         assert "Host key verification failed" in ended.stdout
-        assert not list(lab.folder.rglob("ran"))

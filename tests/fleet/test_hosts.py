@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.parse import Host, find_hosts, load_hosts, parse_hosts
-from nodeproof.fleet.hosts.patterns import expand
+from nodeproof.fleet.hosts.ranges import expand
 from nodeproof.fleet.launchers.ssh import SshLauncher
 
 INVENTORY = FIXTURES / "fleet" / "inventory.ini"
@@ -20,7 +20,14 @@ INVENTORY = FIXTURES / "fleet" / "inventory.ini"
         ("a[1,3-4],b, c d,a1,", "a1 a3 a4 b c d"),
         ("r[1-2]n[9-10].x", "r1n9.x r1n10.x r2n9.x r2n10.x"),
         ("10.0.0.[100:104:2],db-[a:b]", "10.0.0.100 10.0.0.102 10.0.0.104 db-a db-b"),
-        ("gate:2201,gate:2202,fd00::1,[fd00::2]:22", "gate:2201 gate:2202 fd00::1 fd00::2:22"),
+        ("gate:2201,gate:2202,fd00::1,[fd00::2]:22", "gate:2201 gate:2202 fd00::1 [fd00::2]:22"),
+        ("gpu[1-5]!gpu[4-5]", "gpu1 gpu2 gpu3"),
+        ("gpu[0-10/2]&gpu[3-7],a[1-3]^a[3-4]", "gpu4 gpu6 a1 a2 a4"),
+        ("gpu[1-3]!gpu2,gpu2", "gpu1 gpu3 gpu2"),
+        ("gpu-a:8,gpu-b:128,ops@gpu-c:4", "gpu-a gpu-b gpu-c"),
+        ("gpu-a 8 gpu-b 8", "gpu-a gpu-b"),
+        ("8*gpu-a:gpu-b:4*gpu-c", "gpu-a gpu-b gpu-c"),
+        ("a:22,ssh://b:222,ops@c:443", "a:22 b:222 c:443"),
     ],
 )
 def test_lists(text, names):
@@ -57,6 +64,22 @@ def test_the_host_files_of_mpi_and_grid_engine(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("gpu-a:8\ngpu-b:8\ngpu-c:4\n", [("gpu-a", None, None), ("gpu-b", None, None), ("gpu-c", None, None)]),
+        ("a:2 ifhn=a-ib user=ops\nb:96 binding=map=0,3", [("a", "ops", None), ("b", None, None)]),
+        ("a slots = 4 max_slots=8 port=2222\nops@b", [("a", None, 2222), ("b", "ops", None)]),
+        ("a 8 b 8 c 4", [("a", None, None), ("b", None, None), ("c", None, None)]),
+        ("[gpus]\na:222\nb:8 port=80", [("a", None, 222), ("b", None, 8)]),
+    ],
+    ids=["mpich", "intel-mpi", "open-mpi", "lsf", "ansible"],
+)
+def test_a_number_is_a_port_only_where_its_tool_means_one(tmp_path, text, hosts):
+    (tmp_path / "hosts").write_text(text)
+    assert [(host.address, host.user, host.port) for host in load_hosts(tmp_path / "hosts")] == hosts
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("a\ngpu[9-1]", "line 2: the range .9-1. runs backwards"),
@@ -65,11 +88,30 @@ def test_the_host_files_of_mpi_and_grid_engine(tmp_path):
         ("a[1-999]b[1-999]", "limit of 100,000"),
         ("all:\n  hosts:", "line 1: looks like YAML"),
         ("a ansible_port=ssh", "line 1: 'ssh' is no port"),
-        ("[all:vars]\nansible_user={{ me }}", "line 2: ansible_user holds a template"),
+        ("a\n[all:vars]\nansible_user={{ me }}", "line 3: ansible_user holds a template"),
         ("a ansible_user='x", "line 1: cannot be split"),
         ("Our GPU nodes\na", "line 1: has 'GPU' after the host"),
         ("# nothing\n[all]\n", "names no host"),
         ("a\x00b", "holds a character"),
+        ("a\nb:222", "line 2: 222 in b:222 may be an SSH port or a count of processes"),
+        ("a:44\nb:22", "line 2: 22 in b:22 may be"),
+        ("a:8:ib0", "line 1: .* holds a character"),
+        ("a;b", "line 1: .* holds a character"),
+        ("a/0*8+b/0*8", "line 1: .* holds a character"),
+        ("gpu{1..4}", "line 1: .* holds a character"),
+        ("gpu[1-4],-gpu2", "line 1: '-gpu2' holds a character"),
+        ("a\n^b", "line 2: . needs hosts on both sides"),
+        ("a,^more", "line 1: . needs hosts on both sides"),
+        ("a\n@compute", "line 2: @compute is a group"),
+        ("a\n#include more", "line 2: pdsh would read more"),
+        ("a,8\nb,8", "line 1: 8 is a number"),
+        ("a 8 b", "line 1: has '8' after the host"),
+        ("a slots=8,b slots=8", "line 1: .* may hide a host"),
+        ("rank 0=a slot=1", "line 1: .* may hide a host"),
+        ("a\n[all:vars]\nb ansible_user=ops", "line 3: .* A host belongs under"),
+        ("a\n[all:children]\nb", "line 3: b is no group"),
+        ("n ansible_host=10.0.0.1\nn ansible_host=10.0.0.2", "line 2: n is listed above with another"),
+        ("all:\n  hosts:\n    gpu1:\n      gpu2:", "line 4: gpu2 looks like a host"),
     ],
 )
 def test_bad_files_name_the_line_and_the_cause(tmp_path, text, cause):
@@ -102,7 +144,42 @@ def test_a_range_holds_each_number_once(first, more, width):
     assert names == [f"n{number:0{width}}" for number in range(first, first + more + 1)]
 
 
-def test_a_name_that_looks_like_an_option_or_a_command_stays_the_destination():
-    for name in ("-oProxyCommand=true", "a;$(true)"):
-        words = SshLauncher(parse_hosts(name)).ssh_command(name, ["echo", "$HOME; x"])
-        assert (words[-3:-1], shlex.split(words[-1])) == (["--", name], ["exec", "echo", "$HOME; x"])
+NAMES = st.from_regex(r"(gpu|node-|r2n)[0-9]{1,3}(\.lab)?", fullmatch=True)
+FORMS = [
+    "{}",
+    "{}:{}",
+    "{} {}",
+    "{} slots={}",
+    "{}:{} ifhn=ib0",
+    "{} {} all.q@x UNDEFINED",
+    "{1}*{0}",
+    "{}/{}",
+    "{},{}",
+]
+FORMS += ["{1} {0}", "{}:{}:ib0", "ops@{}", "{} ncpus={}", "'{}'"]
+SEPARATORS = ["\n", "\r\n", "\r", ",", ", ", " ", "\t", ";", ":", "+", "|", "  # spare\n"]
+
+
+@pytest.mark.slow
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(NAMES, st.integers(1, 512)), min_size=1, max_size=4),
+    st.sampled_from(FORMS),
+    st.sampled_from(SEPARATORS),
+)
+def test_every_host_named_comes_out_or_the_text_is_refused(tmp_path_factory, entries, form, separator):
+    text = separator.join(form.format(name, count) for name, count in entries)
+    (path := tmp_path_factory.getbasetemp() / "named-hosts").write_text(text, newline="")
+    for read in (lambda: parse_hosts(text), lambda: load_hosts(path)):
+        try:
+            hosts = read()
+        except InputError:
+            continue
+        assert {host.address for host in hosts} == {name for name, _ in entries}
+        assert {host.port for host in hosts} in ({None}, {22})
+
+
+def test_an_address_that_looks_like_an_option_or_a_command_stays_the_destination():
+    for address in ("-oProxyCommand=true", "a;$(true)"):
+        words = SshLauncher([Host(name="a", address=address)]).ssh_command("a", ["echo", "$HOME; x"])
+        assert (words[-3:-1], shlex.split(words[-1])) == (["--", address], ["exec", "echo", "$HOME; x"])

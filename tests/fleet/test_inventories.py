@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts.parse import Host, load_hosts
+from nodeproof.fleet.hosts.parse import Host, find_hosts, load_hosts
 
 INVENTORY = """\
 # The fleet
@@ -108,6 +108,39 @@ def test_files_of_variables_and_a_folder_of_inventories(load, tmp_path):
     hosts = load("[gpus]\na\nb ansible_user=own\nc.example ansible_user=own\n[gpus:vars]\nansible_user=group", others)
     assert users(hosts) == {"a": "file", "b": "own", "c.example": "last"}
     assert {host.name: host.port for host in load_hosts(tmp_path)} == dict.fromkeys([*hosts, "d"], 2200)
+
+
+@pytest.mark.parametrize("suffix", ["", "/"])
+def test_a_folder_is_an_inventory_however_it_is_named(load, tmp_path, monkeypatch, suffix):
+    load("a", {"groups": "[trainers:children]\nrack\n", "racks/one.yml": "rack:\n  hosts:\n    b:\n"})
+    monkeypatch.chdir(tmp_path.parent)
+    assert [host.name for host in find_hosts(tmp_path.name + suffix)] == ["a", "b"]
+    (tmp_path / "notes.txt").write_text("Ask the night shift first.")
+    assert len(find_hosts(tmp_path.name + suffix)) == 2
+    (tmp_path / "spares.txt").write_text("c")
+    with pytest.raises(InputError, match=r"spares\.txt: may name hosts"):
+        find_hosts(tmp_path.name + suffix)
+
+
+def test_templates_of_plain_names_are_filled_in_for_each_host(load):
+    variables = """
+        jump_login: ops
+        jump: "{{ jump_login }}@192.0.2.1"
+        ansible_host: "{{inventory_hostname}}.lab"
+        ansible_ssh_common_args: "-J {{ jump }}"
+    """
+    hosts = load("[trainers]\na\nb jump_login=own", {"group_vars/all.yml": variables})
+    assert [(host.address, *host.ssh_arguments) for host in hosts.values()] == [
+        ("a.lab", "-J", "ops@192.0.2.1"),
+        ("b.lab", "-J", "own@192.0.2.1"),
+    ]
+
+
+@pytest.mark.parametrize("value", ["{{ lookup('pipe', 'id') }}", "{{ ansible_user }}", "{% if a %}b{% endif %}"])
+def test_any_other_template_is_refused_at_its_line(load, value):
+    with pytest.raises(InputError) as raised:
+        load("a", {"group_vars/all.yml": f'---\nansible_user: "{value}"'})
+    assert (raised.value.path.name, raised.value.line) == ("all.yml", 2)
 
 
 @pytest.mark.parametrize(

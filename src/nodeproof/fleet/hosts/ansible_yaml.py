@@ -36,9 +36,9 @@ class _Pair(NamedTuple):
 
 @dataclass
 class Statement:
-    """That `group` has the hosts or the child `name`, or else that it has `settings`."""
+    """That `group` exists, that it has the hosts or the child `name`, or that it has `settings`."""
 
-    kind: Literal["hosts", "vars", "children"]
+    kind: Literal["group", "hosts", "vars", "children"]
     group: str
     line: int
     name: str = ""
@@ -80,12 +80,14 @@ class AnsibleYaml:
             yield Statement("hosts", "all", line, host, self._settings(variables))
 
     def _group(self, group: str, node: yaml.Node | None, line: int) -> Iterator[Statement]:
+        yield Statement("group", group, line)
         sections = [_Pair("hosts", line, node)] if isinstance(node, yaml.SequenceNode) else self._pairs(node)
         for section in sections:
             if section.key == "vars":
                 yield Statement("vars", group, section.line, settings=self._settings(section.value))
             elif section.key == "hosts":
                 for host in self._members(section.value):
+                    self._refuse_indented_host(host)
                     yield Statement("hosts", group, host.line, host.key, self._settings(host.value))
             elif section.key == "children":
                 for child in self._members(section.value):
@@ -94,6 +96,18 @@ class AnsibleYaml:
             else:
                 cause = f"the group {group} has an {unknown_name('key', section.key, _SECTIONS)}"
                 raise InputError(cause, self._path, section.line)
+
+    def _refuse_indented_host(self, host: _Pair) -> None:
+        """A host that is indented too far would pass for a variable of the one above it."""
+        for name, line, value in self._pairs(host.value):
+            is_alike = re.sub(r"[0-9]+", "0", name) == re.sub(r"[0-9]+", "0", host.key)
+            is_bare_name = _is_empty(value) and (is_alike or not name.isidentifier())
+            has_address = isinstance(value, yaml.MappingNode) and any(
+                key.value == "ansible_host" for key, _ in value.value
+            )
+            if is_bare_name or has_address:
+                cause = f"{name[:80]} looks like a host, but is indented as a variable of {host.key[:80]}"
+                raise InputError(cause, self._path, line)
 
     def _members(self, node: yaml.Node | None) -> list[_Pair]:
         """A map of names, a list of them, or just one."""
@@ -104,9 +118,10 @@ class AnsibleYaml:
     def _settings(self, node: yaml.Node | None) -> list[Setting]:
         found = []
         for name, line, value in self._pairs(node):
-            if not name.lower().startswith("ansible_") or not isinstance(value, yaml.ScalarNode):
+            if not isinstance(value, yaml.ScalarNode):
                 continue
-            if value.tag.startswith("!") and value.tag not in ("!vault", "!unsafe"):
+            has_unknown_tag = value.tag.startswith("!") and value.tag not in ("!vault", "!unsafe")
+            if has_unknown_tag and name.lower().startswith("ansible_"):
                 self._refuse(f"the value of {name} starts with !, so it needs quotes", value)
             found.append(Setting(name, "" if _is_empty(value) else value.value, line))
         return found

@@ -3,6 +3,7 @@
 import graphlib
 from collections import defaultdict
 from functools import cached_property
+from pathlib import Path
 
 from nodeproof.errors import InputError
 
@@ -14,6 +15,14 @@ class Groups:
         self.of_host = defaultdict[str, list[str]](list)
         self.parents = defaultdict[str, list[str]](list)
         self.variables = defaultdict[str, Variables](dict)
+        self.defined = {"all", "ungrouped"}
+        self.mentions: dict[str, tuple[Path, int]] = {}  # where each child was first named under [GROUP:children]
+
+    def refuse_undefined(self) -> None:
+        """As Ansible does. Such a child is often a host in the wrong section."""
+        for child, place in self.mentions.items():
+            if child not in self.defined:
+                raise InputError(f"{child[:80]} is no group. A host does not belong under :children", *place)
 
     def precedence(self, groups: tuple[str, ...]) -> list[str]:
         """These groups and their ancestors, weakest first: by depth, then by priority, then by name."""

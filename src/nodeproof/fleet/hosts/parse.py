@@ -2,16 +2,26 @@
 
 import os
 import re
+from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.fleet.hosts.ansible_ini import read_ini
+from nodeproof.fleet.hosts.ansible_ini import read_ini, without_counts
 from nodeproof.fleet.hosts.ansible_yaml import AnsibleYaml, is_yaml
 from nodeproof.fleet.hosts.groups import Groups, Variables
-from nodeproof.fleet.hosts.patterns import add_hosts
-from nodeproof.fleet.hosts.variables import VAULT, files_in, files_of_variables, read_file, split_words, variables_from
+from nodeproof.fleet.hosts.patterns import Patterns
+from nodeproof.fleet.hosts.templates import VAULT
+from nodeproof.fleet.hosts.variables import (
+    files_in,
+    files_of_variables,
+    read_file,
+    split_words,
+    value_of,
+    variables_from,
+)
 from nodeproof.support.yaml_file import at
 
 _FILE_ENDINGS = (".ini", ".txt", ".csv", ".yml", ".yaml", ".json", ".cfg", ".gz")
@@ -33,19 +43,31 @@ class Host:
 
 def find_hosts(file_or_list: str) -> list[Host]:
     # Path's own tests raise on a long list.
-    is_file = os.path.exists(file_or_list) and not os.path.isdir(file_or_list)  # noqa: PTH110, PTH112
-    if is_file or file_or_list == "-":
+    if os.path.isdir(file_or_list) and "/" not in file_or_list:  # noqa: PTH112
+        return _folder_or_host(file_or_list)
+    if os.path.exists(file_or_list) or file_or_list == "-":  # noqa: PTH110
         return load_hosts(Path(file_or_list))
     if file_or_list.lower().endswith(_FILE_ENDINGS) or re.fullmatch(r"[\w.~-]*(/[\w.-]*)+", file_or_list):
         raise InputError("is no file", file_or_list)
     return parse_hosts(file_or_list)
 
 
+def _folder_or_host(name: str) -> list[Host]:
+    if name in _LOCAL:
+        return parse_hosts(name)
+    try:
+        return load_hosts(Path(name))
+    except InputError as error:
+        cause = f"{error.cause.rstrip('.')}. If {name} is a host and not this folder, put a comma after it"
+        raise InputError(cause, error.path, error.line) from error
+
+
 def parse_hosts(text: str) -> list[Host]:
     """Hosts such as `gpu[001-128],admin@login:2222`, parted by commas or white space."""
     found: dict[str, Variables] = {}
-    for word in re.sub(r",\s+", ",", text).split():
-        add_hosts(word, found)
+    patterns = Patterns(text, found, is_inventory=False)
+    for word in without_counts(re.sub(r",\s+", ",", text).split()):
+        patterns.add(word, {})
     if not found:
         raise InputError("the list of hosts is empty")
     return [_host(name, variables) for name, variables in found.items()]
@@ -54,10 +76,9 @@ def parse_hosts(text: str) -> list[Host]:
 def load_hosts(path: Path) -> list[Host]:
     """Every host of a host file, an inventory or a folder of inventories, once, in the order of the file."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
-    files = files_in(path) if is_folder else [path]
     hosts: dict[str, Variables] = {}
     groups = Groups()
-    for file in files:
+    for file in _inventories_in(path) if is_folder else [path]:
         text = read_file(file)
         if text.startswith(VAULT) or (text.startswith("#!") and os.access(file, os.X_OK)):
             raise InputError("is a script or a vault. Save its hosts with `ansible-inventory -i FILE --list`", file)
@@ -67,9 +88,25 @@ def load_hosts(path: Path) -> list[Host]:
         _read_yaml(text, file, hosts, groups)
         if not hosts and not is_folder:
             raise InputError("looks like YAML or JSON, and has no name under `hosts:`", path, 1)
+    groups.refuse_undefined()
     if not hosts:
         raise InputError("names no host", path)
     return _with_inherited_variables(hosts, groups, path, folder=path if is_folder else path.parent)
+
+
+def _inventories_in(folder: Path) -> list[Path]:
+    files = files_in(folder)
+    for file in files:
+        if file.suffix == ".txt" and _names_hosts(file):
+            raise InputError("may name hosts, but Ansible passes over a .txt file. Rename it, or move it out", file)
+    return [file for file in files if file.suffix != ".txt"]
+
+
+def _names_hosts(file: Path) -> bool:
+    try:
+        return bool(load_hosts(file))
+    except InputError:
+        return False
 
 
 def _with_inherited_variables(hosts: dict[str, Variables], groups: Groups, path: Path, folder: Path) -> list[Host]:
@@ -84,13 +121,21 @@ def _with_inherited_variables(hosts: dict[str, Variables], groups: Groups, path:
         layers = [*(groups.variables[group] for group in order), *map(group_vars, order)]
         return {name: value for layer in layers for name, value in layer.items()}
 
-    return [_host(name, inherited(tuple(groups.of_host[name])) | own | host_vars(name)) for name, own in hosts.items()]
+    def variables_of(name: str) -> Mapping[str, str]:
+        built_in = {"inventory_hostname": name, "inventory_hostname_short": name.partition(".")[0]}
+        built_in["inventory_dir"] = str(folder.absolute())
+        return ChainMap(built_in, host_vars(name), hosts[name], inherited(tuple(groups.of_host[name])))
+
+    return [_host(name, variables_of(name)) for name in hosts]
 
 
 def _read_yaml(text: str, path: Path, hosts: dict[str, Variables], groups: Groups) -> None:
+    patterns = Patterns(text, hosts, is_inventory=True)
     for statement in AnsibleYaml(text, path).statements():
         variables = variables_from(statement.settings, path)
-        if statement.kind == "vars":
+        if statement.kind == "group":
+            groups.defined.add(statement.group)
+        elif statement.kind == "vars":
             groups.variables[statement.group] |= variables
         elif statement.kind == "children":
             groups.parents[statement.name].append(statement.group)
@@ -98,14 +143,13 @@ def _read_yaml(text: str, path: Path, hosts: dict[str, Variables], groups: Group
             with at(path, statement.line):
                 if len(statement.name.split()) != 1:
                     raise InputError("expected one host. End each host's line with a colon, and put variables below it")
-                for name in add_hosts(statement.name, hosts):
-                    hosts[name] |= variables
+                for name in patterns.add(statement.name, variables):
                     groups.of_host[name].append(statement.group)
 
 
-def _host(name: str, variables: Variables) -> Host:
+def _host(name: str, variables: Mapping[str, str]) -> Host:
     def setting(key: str) -> str | None:
-        return variables.get(f"ansible_{key}") or None
+        return value_of(f"ansible_{key}", variables) or None
 
     address = setting("host") or name
     port = setting("port")

@@ -1,87 +1,133 @@
-"""Host patterns, such as `gpu[001-128]` and `admin@login:2222`."""
+"""Host patterns, such as `gpu[001-128]!gpu013`, `admin@login:2222` and `gpu-a:8`."""
 
-import itertools
-import math
+import ipaddress
 import re
 from collections.abc import Iterator
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.groups import Variables
+from nodeproof.fleet.hosts.ranges import MAX_HOSTS, RANGE, expand
 from nodeproof.fleet.hosts.variables import variable
 
-MAX_HOSTS = 100_000
-_MAX_NAME = 255
-_IPV6 = re.compile(r"\[((?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*)\](?::(\d{1,5}))?")
-_WITH_PORT = re.compile(r"((?:[^:\[]|\[[^\]]*\])+):(\d+)")
-_RANGE = re.compile(r"([0-9]{1,12}|[a-zA-Z])(?:[-:]([0-9]{1,12}|[a-zA-Z])(?::([0-9]{1,6}))?)?")
-_BETWEEN_COMMAS = re.compile(r"(?:\[[^\]]*\]|[^,])+")  # a comma in brackets belongs to a range
+_Hosts = dict[str, Variables]
+_NAME = re.compile(r"\w[\w.-]*")
+_IPV6 = re.compile(r"\[((?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*)\](?::([0-9]{1,9}))?")
+_WITH_NUMBER = re.compile(r"((?:[^:\[]|\[[^\]]*\])+):([0-9]{1,9})")
+_OPERAND = re.compile(r"(^|[,!&^])((?:\[[^\]]*\]|[^,!&^])*)")  # a comma in brackets belongs to a range
+_LSF_SLOTS = re.compile(r"(?:[0-9]+\*)?[\w.-]+(?::(?:[0-9]+\*)?[\w.-]+)*")  # 8*gpu-a:4*gpu-b, as bjobs prints it
+# After a colon, MPICH and Intel MPI write a count of processes, and Ansible a port. These suit GPUs or cores.
+_COUNTS = frozenset([*range(1, 22), *range(24, 129, 4), *range(144, 1024, 16)])
+_SSH_PORT = 22
+_FIRST_UNPRIVILEGED_PORT = 1024
 
 
-def add_hosts(word: str, found: dict[str, Variables]) -> list[str]:
-    """Add the hosts of a word's patterns to `found`, with the user and port that it gives them. Returns their names."""
-    names = []
-    for entry in _BETWEEN_COMMAS.findall(word):
-        for name, variables in _hosts_of(entry):
-            found.setdefault(name, {}).update(variables)
-            names.append(name)
-        if max(len(found), len(names)) > MAX_HOSTS:
-            raise InputError(f"there are more than the limit of {MAX_HOSTS:,} hosts")
-    return names
+class Patterns:
+    """Reads the patterns of one list or file into `hosts`."""
+
+    def __init__(self, text: str, hosts: _Hosts, *, is_inventory: bool) -> None:
+        self.is_inventory = is_inventory
+        self._hosts = hosts
+        self._has_counts = any(int(number) in _COUNTS for number in re.findall(r"\w:([0-9]{1,4})(?![^\s,])", text))
+        self._destinations: dict[tuple[str, str], str] = {}
+
+    def add(self, word: str, variables: Variables) -> list[str]:
+        """Add a word's hosts, with the user and port that it gives them, and `variables`. Returns their names."""
+        if "*" in word and _LSF_SLOTS.fullmatch(word):
+            word = re.sub(r"[0-9]+\*", "", word).replace(":", ",")
+        chosen = self._evaluate(word)
+        for name, own in chosen.items():
+            self._refuse_namesake(name, variables)
+            self._hosts.setdefault(name, {}).update(own | variables)
+        _refuse_too_many(self._hosts)
+        return list(chosen)
+
+    def _evaluate(self, word: str) -> _Hosts:
+        """ClusterShell's operators, from left to right."""
+        chosen = _Hosts()
+        for operator, entry in _OPERAND.findall(word):
+            if operator in ("", ",") and entry:
+                chosen |= self._hosts_of(entry)
+            elif operator not in ("", ","):
+                if not entry or not re.search(rf"[^,]{re.escape(operator + entry)}", word):
+                    raise InputError(f"{operator} needs hosts on both sides, as in gpu[1-8]{operator}gpu3")
+                chosen = _combined(chosen, operator, dict(self._hosts_of(entry)))
+            _refuse_too_many(chosen)
+        return chosen
+
+    def _hosts_of(self, entry: str) -> Iterator[tuple[str, Variables]]:
+        user, pattern = _user_and_pattern(entry.removeprefix("ssh://"))
+        variables = {"ansible_user": user} if user else {}
+        addresses, number = _addresses_and_number(pattern)
+        only_ssh_writes_it = entry.startswith("ssh://") or (bool(user) and int(number or 0) > _SSH_PORT)
+        is_port = number and (only_ssh_writes_it or self._is_port(int(number), pattern))
+        for address in addresses:
+            self._validate(address)
+            if is_port:  # two ports of one address are two hosts, as behind a cloud's port forwarding
+                name = f"[{address}]:{number}" if ":" in address else f"{address}:{number}"
+                yield name, {**variables, "ansible_host": address, **variable("ansible_port", number)}
+            else:
+                yield address, variables
+
+    def _is_port(self, number: int, pattern: str) -> bool:
+        if self.is_inventory or number >= _FIRST_UNPRIVILEGED_PORT:
+            return True
+        if number in _COUNTS:
+            return False
+        if number == _SSH_PORT and not self._has_counts:
+            return True
+        raise InputError(
+            f"{number} in {pattern[:80]} may be an SSH port or a count of processes. "
+            f"Write a port as ssh://{pattern[:80]}, and leave a count out"
+        )
+
+    def _validate(self, address: str) -> None:
+        if address.isdigit() and not self.is_inventory:  # ssh would make an IP address of it
+            raise InputError(f"{address} is a number, where a host's name should be")
+        if _NAME.fullmatch(address):
+            return
+        try:
+            ipaddress.IPv6Address(address)
+        except ValueError:
+            shown = address.partition("=")[0][:80]  # a variable's value may be a password
+            raise InputError(f"{shown!r} holds a character that no host name has. Part hosts with commas") from None
+
+    def _refuse_namesake(self, name: str, variables: Variables) -> None:
+        """The later of the two would take the earlier one's place."""
+        for key in ("ansible_host", "ansible_port"):
+            value = variables.get(key)
+            if value and self._destinations.setdefault((name, key), value) != value:
+                raise InputError(f"{name} is listed above with another {key}. Give each host a name of its own")
 
 
-def _hosts_of(entry: str) -> Iterator[tuple[str, Variables]]:
-    if not entry.isprintable() or "\ufffd" in entry:
-        raise InputError(f"{entry[:80]!r} holds a character that no host name has")
+def _combined(left: _Hosts, operator: str, right: _Hosts) -> _Hosts:
+    if operator == "&":
+        return {name: variables for name, variables in left.items() if name in right}
+    only_left = {name: variables for name, variables in left.items() if name not in right}
+    if operator == "!":
+        return only_left
+    return only_left | {name: variables for name, variables in right.items() if name not in left}
+
+
+def _refuse_too_many(hosts: _Hosts) -> None:
+    if len(hosts) > MAX_HOSTS:
+        raise InputError(f"there are more than the limit of {MAX_HOSTS:,} hosts")
+
+
+def _user_and_pattern(entry: str) -> tuple[str, str]:
+    if entry.startswith("@"):
+        raise InputError(f"{entry[:80]} is a group of ClusterShell's. Pass the output of `nodeset -f` for it")
     user, _, pattern = entry.rpartition("@")
+    if not re.fullmatch(r"[\w.$\\-]*(@[\w.-]+)?", user):  # not quoted, since it may hold a password
+        raise InputError("what stands before an @ is no user's name. Part hosts with commas")
     if not pattern:
-        raise InputError(f"{entry!r} names no host")
-    variables = {"ansible_user": user} if user else {}
-    addresses, port = _addresses_and_port(pattern)
-    for address in addresses:
-        if port:  # two ports of one address are two hosts, as behind a cloud's port forwarding
-            yield f"{address}:{port}", {**variables, "ansible_host": address, **variable("ansible_port", port)}
-        else:
-            yield address, variables
+        raise InputError(f"{entry[:80]!r} names no host")
+    return user, pattern
 
 
-def _addresses_and_port(pattern: str) -> tuple[list[str], str | None]:
+def _addresses_and_number(pattern: str) -> tuple[list[str], str]:
     ipv6 = _IPV6.fullmatch(pattern)
-    if ipv6 and not _RANGE.fullmatch(ipv6[1]):
-        return [ipv6[1]], ipv6[2]
-    if with_port := _WITH_PORT.fullmatch(pattern):
-        return expand(with_port[1]), with_port[2]
-    return expand(pattern), None
-
-
-def expand(pattern: str) -> list[str]:
-    """Ranges as Slurm and pdsh write them, `gpu[001-128,130]`, or as Ansible does, `10.0.0.[100:103]`."""
-    pieces = re.split(r"\[([^\[\]]*)\]", pattern)  # every second one was in brackets
-    if any("[" in piece or "]" in piece for piece in pieces[::2]):
-        raise InputError(f"the brackets in {pattern[:80]!r} do not match")
-    choices: list[list[str]] = []
-    for index, piece in enumerate(pieces):
-        choices.append(list(itertools.islice(_range(piece), MAX_HOSTS + 1)) if index % 2 else [piece])
-        if math.prod(map(len, choices)) > MAX_HOSTS or index > _MAX_NAME:
-            raise InputError(f"{pattern[:80]} stands for more than the limit of {MAX_HOSTS:,} hosts")
-    if sum(len(choice[-1]) for choice in choices) > _MAX_NAME:
-        raise InputError(f"{pattern[:40]}... is longer than the limit of {_MAX_NAME} characters")
-    return ["".join(parts) for parts in itertools.product(*choices)]
-
-
-def _range(text: str) -> Iterator[str]:
-    """The numbers or letters that the inside of a pair of brackets stands for."""
-    malformed = InputError(f"[{text[:80]}] is no range. Write it as [001-128] or [1,3,5-8]")
-    for item in text.split(","):
-        match = _RANGE.fullmatch(item.strip())
-        if match is None:
-            raise malformed
-        first = match[1]
-        last = match[2] or first
-        step = int(match[3] or 1)
-        if not step or first.isdigit() != last.isdigit() or first.islower() != last.islower():
-            raise malformed
-        low, high = map(int if first.isdigit() else ord, (first, last))
-        if low > high:
-            raise InputError(f"the range [{item}] runs backwards")
-        for number in range(low, high + 1, step):
-            yield str(number).zfill(len(first)) if first.isdigit() else chr(number)
+    if ipv6 and not RANGE.fullmatch(ipv6[1]):
+        return [ipv6[1]], ipv6[2] or ""
+    if with_number := _WITH_NUMBER.fullmatch(pattern):
+        return expand(with_number[1]), with_number[2]
+    return expand(pattern), ""

@@ -3,21 +3,22 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.ansible_yaml import AnsibleYaml, Setting
 from nodeproof.fleet.hosts.groups import Variables
+from nodeproof.fleet.hosts.templates import VAULT, Template, filled_in, is_template
 from nodeproof.support.files import MIB, read_text
 from nodeproof.support.text import clean_pasted
 from nodeproof.support.yaml_file import at
 
 _FILE_LIMIT = 8 * MIB
 _DATA_ENDINGS = ("", ".yml", ".yaml", ".json")
-_IGNORED_ENDINGS = ("~", ".bak", ".orig", ".swp", ".retry", ".cfg", ".md", ".rst", ".txt", ".pyc")  # in a folder
-VAULT = "$ANSIBLE_VAULT"
+_IGNORED_ENDINGS = ("~", ".bak", ".orig", ".swp", ".retry", ".cfg", ".md", ".rst", ".pyc")  # in a folder
+_IGNORED_FOLDERS = ("group_vars", "host_vars", "vars_plugins")
 # The variables that are read, and Ansible's other names for them.
 _READ = {
     "ansible_host": ["ansible_ssh_host"],
@@ -37,27 +38,39 @@ def variables_from(settings: list[Setting], path: Path) -> Variables:
     found = Variables()
     for name, value, line in settings:
         with at(path, line):
-            found |= variable(name, value)
+            found |= variable(name, value, path, line)
     return found
 
 
-def variable(given: str, value: str) -> Variables:
-    """Under its usual name, or nothing if it is not one that we read."""
+def variable(given: str, value: str, path: Path | None = None, line: int | None = None) -> Variables:
+    """Under its usual name. One that we do not read is kept as it is, since a template may name it."""
     name = _USUAL_NAMES.get(given.lower())
     if name is None:
-        return {}
+        return {given: value}
     if name != "ansible_password":
         value = value.strip()
     if name == "ansible_python_interpreter" and _DISCOVERED_PYTHON.fullmatch(value):
         value = ""
     if name == "ansible_connection":
         value = value.removeprefix("ansible.builtin.")
-    if "{{" in value or value.startswith(VAULT):
-        if name == "ansible_password":  # a key, or a password from the command line, may still open the host
-            return {name: ""}
-        raise InputError(f"{given} holds a template or a vault. Write its value out")
+    if is_template(value) and name != "ansible_group_priority":
+        return {name: Template(value, path, line)}
     _validate(name, given, value)
     return {name: value}
+
+
+def value_of(name: str, variables: Mapping[str, str]) -> str:
+    """Of one host's variables, with its template filled in. Empty if it is not set."""
+    value = variables.get(name, "")
+    if not isinstance(value, Template):
+        return value
+    try:
+        with at(value.path, value.line):
+            return variable(name, filled_in(name, variables))[name]
+    except InputError:
+        if name == "ansible_password":  # a key, or a password from the command line, may still open the host
+            return ""
+        raise
 
 
 def _validate(name: str, given: str, value: str) -> None:
@@ -91,13 +104,20 @@ def split_words(line: str) -> list[str]:
 
 
 def files_in(folder: Path) -> list[Path]:
+    """Those of a folder and its subfolders that Ansible reads, and those that end in .txt, which it does not."""
     try:
-        found = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", folder) from error
-    return [
-        file for file in found if file.is_file() and file.name[0] != "." and not file.name.endswith(_IGNORED_ENDINGS)
-    ]
+    files = []
+    for entry in entries:
+        if entry.name[0] == "." or entry.name.endswith(_IGNORED_ENDINGS) or entry.name in _IGNORED_FOLDERS:
+            continue
+        if not entry.is_dir():
+            files.append(entry)
+        elif not folder.resolve().is_relative_to(entry.resolve()):  # a link may lead back up
+            files += files_in(entry)
+    return files
 
 
 def files_of_variables(folder: Path) -> Callable[[str], Variables]:
