@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import hashlib
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -16,23 +17,29 @@ import venv
 import zipfile
 from pathlib import Path
 
-PIP = ("-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--quiet")
+PIP = ("-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--quiet", "--target=")
+STAMP = "made-by-nodeproof"  # empty until the installation is whole
 
 
 def install(folder: Path, archive: bytes, requirements: list[str]) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    stamp = folder / "installed"
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp = folder / STAMP
     digest = hashlib.sha256(archive + sys.executable.encode()).hexdigest()
-    with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+    with folder.with_name(f"{folder.name}.lock").open("a") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # nodes often share a home folder
+        if not stamp.exists() and any(folder.iterdir()):
+            sys.exit(f"{folder} holds files that nodeproof did not put there. Move it away")
         if stamp.exists() and stamp.read_text() == digest:
             return
-        stamp.unlink(missing_ok=True)
+        stamp.write_text("")
+        confine_pip(folder)
         python = folder / "bin" / "python"
         for link in python.parent.glob("python*"):  # they may lead to another interpreter
             link.unlink()
         venv.create(folder, symlinks=True)
         packages = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
+        if not packages.resolve().is_relative_to(folder.resolve()):
+            sys.exit(f"{python} keeps its packages in {packages}, which nodeproof did not make")
         inherited = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
         (packages / "inherited.pth").write_text("".join(f"{path}\n" for path in inherited))
         if subprocess.run([python, "-c", "import pip"], capture_output=True).returncode:
@@ -42,6 +49,11 @@ def install(folder: Path, archive: bytes, requirements: list[str]) -> None:
         shutil.rmtree(packages / "nodeproof", ignore_errors=True)
         zipfile.ZipFile(io.BytesIO(archive)).extractall(packages)
         stamp.write_text(digest)
+
+
+def confine_pip(folder: Path) -> None:
+    """The user's settings may name an index, but not another place to install into. Variables outrank pip.conf."""
+    os.environ.update(PIP_PREFIX=str(folder), PIP_ROOT="/", PIP_USER="0", PIP_PYTHON=str(folder / "bin" / "python"))
 
 
 def install_suitable_torch(python: Path, archive: bytes) -> None:
