@@ -104,3 +104,72 @@ def test_a_launcher_that_is_refused_says_why(cluster):
     where = cluster.where | {"env": cluster.where.get("env", {}) | changes}
     ended = cluster.lab.run(*COMMAND, "fleet", *flags, **where)
     assert (ended.returncode, cause in ended.stderr) == (status, True), ended.stderr
+
+
+@pytest.mark.parametrize("cluster", ["sge"], indirect=True)
+def test_grid_engine_passes_on_our_variables_but_not_our_gpus_and_spools_none(cluster):
+    script = """
+import asyncio
+from nodeproof.fleet.launchers.gridengine import GridEngineLauncher
+
+async def main(launcher):
+    show = 'echo "$SITE_TOKEN|$CUDA_VISIBLE_DEVICES|$(grep -rlF -- "$SITE_TOKEN" "$SGE_ROOT")"'
+    process = await launcher.start(launcher.nodes[1], ["sh", "-c", show])
+    print((await process.read_line()).decode(), await process.close(30), sep="", end="")
+
+asyncio.run(main(GridEngineLauncher()))
+"""
+    variables = cluster.where["env"] | {"SITE_TOKEN": f"s3cret {AWKWARD[:12]}", "CUDA_VISIBLE_DEVICES": "3"}
+    ended = cluster.lab.run(sys.executable, "-c", script, **cluster.where | {"env": variables})
+    assert ended.stdout == f"{variables['SITE_TOKEN']}||\n", ended.stderr
+
+
+@pytest.mark.parametrize("cluster", ["ray"], indirect=True)
+def test_a_submitted_ray_job_may_ship_modules_of_its_own(cluster, tmp_path):
+    (module := tmp_path / "site_checks").mkdir()
+    (module / "__init__.py").touch()
+    job = {"runtime_env": {"py_modules": [str(module)], "excludes": ["data"]}, "metadata": {}}
+    script = f"""
+import asyncio
+from nodeproof.fleet.launchers.ray_cluster import _lifetimes, ray_launcher
+
+async def main(launcher):
+    process = await launcher.start(launcher.nodes[0], ["python", "-c", "import nodeproof, site_checks; print('both')"])
+    print((await process.read_line()).decode().strip() or await process.close(30))
+
+with ray_launcher({cluster.flags[1]!r}) as launcher:
+    asyncio.run(main(launcher))
+    print(sum(lifetime.joined > 0 for lifetime in _lifetimes().values()))
+"""
+    ended = cluster.lab.run(sys.executable, "-c", script, env={"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)})
+    assert ended.stdout.split() == ["both", "2"], ended.stderr
+
+
+def test_no_host_is_lost_behind_a_busy_jump_host():
+    script = """
+import asyncio
+from nodeproof.fleet.agent.connections import Connections
+from nodeproof.fleet.launchers.ssh import ssh_launcher
+
+async def reach(connections, node):
+    async with connections.use(node):
+        print(node)
+
+async def main(launcher):
+    async with Connections(launcher) as connections:
+        await asyncio.gather(*(reach(connections, node) for node in launcher.nodes))
+
+with ssh_launcher("inventory") as launcher:
+    asyncio.run(main(launcher))
+"""
+    with Lab(1) as lab:
+        start_sshd(lab, "MaxStartups 10:100:10")  # the default, without its chance
+        lab.write("inventory", "n[1:16] ansible_host=h1 ansible_port=2200 ansible_ssh_common_args='-J h1'")
+        lab.serve(
+            "/usr/sbin/sshd", "-De", "-f", lab.folder / "sshd_config", "-p", "2200", "-oMaxStartups=100", host="h1"
+        )
+        lab.write("home/.ssh/known_hosts", f"* {(lab.folder / 'host.pub').read_text()}")
+        wait_for(lambda: ":2200" in lab.shell("ss -Hltn", host="h1"), lab.logs)
+        ended = lab.run(sys.executable, "-c", script)
+        assert len(set(ended.stdout.split())) == 16, ended.stderr
+        assert "MaxStartups" in (lab.folder / "daemons.log").read_text()

@@ -50,11 +50,13 @@ def ask(script, progress_timeout=60):
             f"{say(PythonFound('/usr/bin/python3', __version__))}; echo No module named msgspec >&2",
             "node-not-installed",
         ),
+        (f"{say(Hello('9.9'))}; read request", "node-not-installed"),
+        ("echo nodeproof-agent 0.1.0; read request", "node-not-installed"),
         (f"echo Welcome; {say(Hello())}; read request", "node-lost"),
         (f"{say(Hello())}; read request; {say(StepStarted('unasked'))}; {say(Done())}; read more", "node-error"),
         (f"{say(Hello())}; read request; echo noise; {say(Done())}; read more", "node-error"),
     ],
-    ids=["no-answer", "no-nodeproof", "no-dependency", "gone", "unknown-message", "no-message"],
+    ids=["no-answer", "no-nodeproof", "no-dependency", "newer", "older", "gone", "unknown-message", "no-message"],
 )
 def test_how_a_node_is_lost(script, code):
     with pytest.raises(NodeLost) as lost:

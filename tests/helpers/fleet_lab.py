@@ -169,7 +169,7 @@ class Cluster:
         return finish(self.start(*arguments))
 
 
-def start_sshd(lab):
+def start_sshd(lab, extra=""):
     """The user's configuration holds a key, and the hosts' keys, which are checked."""
     require("sshd", "ssh", "ssh-keygen")
     lab.shell(
@@ -178,7 +178,7 @@ def start_sshd(lab):
     lab.write("home/.ssh/known_hosts", f"h?,10.77.0.* {(lab.folder / 'host.pub').read_text()}")
     lab.write("home/.ssh/config", "IdentityFile ~/.ssh/id\nStrictHostKeyChecking yes\n")
     settings = f"HostKey {lab.folder}/host\nAuthorizedKeysFile .ssh/id.pub\nStrictModes no\nPidFile none\n"
-    config = lab.write("sshd_config", f"{settings}SetEnv TMPDIR={lab.folder}\n")
+    config = lab.write("sshd_config", f"{settings}SetEnv TMPDIR={lab.folder}\n{extra}\n")
     for host in lab.hosts:
         lab.serve("/usr/sbin/sshd", "-D", "-e", "-f", config, host=host)
     for host in lab.hosts:
@@ -187,9 +187,10 @@ def start_sshd(lab):
     return Cluster(lab, ["--hosts", hosts])
 
 
-def start_slurm(lab, extra=""):
+def start_slurm(lab, extra="", nodes=None):
     require("munged", "slurmctld", "slurmd", "srun")
     folder, hosts = lab.folder, f"h[1-{len(lab.hosts)}]"
+    nodes = nodes or f"NodeName={hosts} CPUs=1"
     settings = f"""
         ClusterName=lab
         SlurmctldHost=head
@@ -202,7 +203,7 @@ def start_slurm(lab, extra=""):
         ProctrackType=proctrack/linuxproc
         MailProg=/bin/true
         ReturnToService=2
-        NodeName={hosts} CPUs=1
+        {nodes}
         PartitionName=all Nodes={hosts} Default=YES
         {extra}
     """
@@ -219,6 +220,29 @@ def start_slurm(lab, extra=""):
     wait_for(lambda: lab.run("sinfo", "-h", "-o", "%T %D").stdout.split() == ["idle", str(len(lab.hosts))], lab.logs)
     request = f"--nodes={len(lab.hosts)}"
     return Cluster(lab, ["--slurm", "--slurm-args", request])
+
+
+def start_slurm_with_gpus(lab, select="cons_tres"):
+    """h1 has four GPUs of type a, and h2 has two of type a and one of type b. Their device files are made up."""
+    lab.shell("mkdir /run/dev; for name in nvidia0 nvidia1 nvidia2 nvidia3 nic0; do mknod /run/dev/$name c 1 3; done")
+    lab.write(
+        "slurm/gres.conf",
+        "NodeName=h1 Name=gpu Type=a File=/run/dev/nvidia[0-3] Cores=0-7\n"
+        "NodeName=h2 Name=gpu Type=a File=/run/dev/nvidia[0-1] Cores=0-7\n"
+        "NodeName=h2 Name=gpu Type=b File=/run/dev/nvidia2 Cores=0-7\n"
+        "NodeName=h[1-2] Name=nic File=/run/dev/nic0\n",
+    )
+    shape = "Sockets=1 CoresPerSocket=8 RealMemory=1000"
+    nodes = f"NodeName=h1 {shape} Gres=gpu:a:4,nic:1\nNodeName=h2 {shape} Gres=gpu:a:2,gpu:b:1,nic:1"
+    settings = f"""
+        GresTypes=gpu,nic
+        SelectType=select/{select}
+        SelectTypeParameters=CR_Core_Memory
+        DefMemPerCPU=10
+        SlurmdParameters=config_overrides
+        SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
+    """
+    return start_slurm(lab, settings, nodes)
 
 
 def start_grid_engine(lab):

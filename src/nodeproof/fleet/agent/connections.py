@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import resource
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ _FIND_AGENT = (
     f'then exec "$p" -P -m nodeproof.fleet.agent.server "$timeout"; fi; done; {SAY_SEARCH_FAILED}'
 )
 
+_RETRY_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+_RETRIES_AT_ONCE = 8  # within sshd's default MaxStartups of 10
+_CROWDED = "A jump host drops logins beyond its MaxStartups: if there is one, lower --fanout"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionOptions:
@@ -42,7 +47,9 @@ class ConnectionOptions:
 
 
 class Connections:
-    """A fleet within the fan-out keeps its agents between tasks. A larger one opens them for each task."""
+    """A fleet within the fan-out keeps its agents between tasks. A larger one opens them for each task,
+    until that would take more starts than the launcher can afford.
+    """
 
     def __init__(self, launcher: Launcher, options: ConnectionOptions | None = None) -> None:
         self.launcher = launcher
@@ -51,6 +58,8 @@ class Connections:
         self.fanout = max(self._options.fanout or launcher.fanout, 2)  # a link has two ends
         self._slots = asyncio.Semaphore(self.fanout)
         self._queueing = asyncio.Lock()
+        self._retrying = asyncio.Semaphore(_RETRIES_AT_ONCE)
+        self._starts = 0
         self._sessions: dict[str, Session] = {}
         self._installed: set[str] = set()
         with contextlib.suppress(ValueError, OSError):  # each node takes three pipes
@@ -77,14 +86,41 @@ class Connections:
                 self.lost.setdefault(loss.node, loss)
                 raise
             finally:
-                crowded = len(self.launcher.nodes) > self.fanout
-                await asyncio.gather(*(self._close(node) for node in nodes if crowded or node in self.lost))
+                keep = self._keeps_agents()
+                await asyncio.gather(*(self._close(node) for node in nodes if not keep or node in self.lost))
+
+    def _keeps_agents(self) -> bool:
+        nodes = len(self.launcher.nodes)
+        return nodes <= self.fanout or self._starts + nodes >= self.launcher.start_budget
 
     async def _open(self, node: str) -> None:
         if node in self.lost:
             raise self.lost[node]
         if node in self._sessions:
             return
+        refusal = await self._try_to_start(node)
+        for seconds in _RETRY_SECONDS:
+            if refusal is None:
+                return
+            await asyncio.sleep(seconds * random.uniform(0.5, 1))
+            async with self._retrying:
+                refusal = await self._try_to_start(node)
+        if refusal is not None:
+            raise NodeLost(node, refusal.code, f"{refusal}. {_CROWDED}")
+
+    async def _try_to_start(self, node: str) -> NodeLost | None:
+        """Returns a refusal that is worth another try, and raises any other."""
+        try:
+            await self._start(node)
+        except NodeLost as loss:
+            if not self.launcher.was_turned_away(loss.error_output):
+                raise
+            self._sessions.pop(node, None)
+            return loss
+        return None
+
+    async def _start(self, node: str) -> None:
+        self._starts += 1
         options = self._options
         pythons = [options.python] if options.python else self.launcher.pythons(node)
         try:

@@ -46,11 +46,12 @@ async def install(launcher: Launcher, node: str, pythons: Sequence[str], timeout
     except TimeoutError:
         silence = "it timed out"
     finally:
-        reason = error_tail(await process.close(2)) or silence
+        errors = await process.close(2)
+    reason = error_tail(errors) or silence
     if SearchFailed() in reports:
         raise NodeLost(node, "node-not-installed", "has no Python 3.11 or later to install nodeproof with")
     if InstallStarted() not in reports:
-        raise NodeLost(node, "node-unreachable", f"could not be reached: {reason}")
+        raise NodeLost(node, "node-unreachable", f"could not be reached: {reason}", errors)
     if InstallFinished() not in reports:
         raise NodeLost(node, "node-not-installed", f"could not install nodeproof: {reason}")
 

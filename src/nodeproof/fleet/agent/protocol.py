@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from nodeproof import __version__
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.messages import Message, StepStarted, decode, encode
 from nodeproof.runner.options import Options
@@ -38,7 +39,7 @@ class InstallFinished(Message):
 
 
 class Hello(Message):
-    pass
+    version: str = __version__
 
 
 class Alive(Message):

@@ -35,6 +35,7 @@ from nodeproof.fleet.agent.protocol import (
     Stop,
     lines_of,
 )
+from nodeproof.fleet.launchers.base import JOB_GPUS
 from nodeproof.processes.jobs import Job, find_function
 from nodeproof.processes.pool import Pool
 from nodeproof.records.messages import Message, StepStarted, decode
@@ -157,6 +158,8 @@ class Agent:
         observer = Observer(planned, lambda result, step: self.send(StepStarted(result.name)), finished)
         with temporary_folder() as folder:  # for evidence, without which the node still gets its verdict
             run = run_node(request.options, folder, observer=observer, cancel=cancel, node=request.node)
+        if run.verdict != "fail":
+            _require_the_jobs_gpus(run)
         encoded = encode_json(run)
         for start in range(0, len(encoded), RUN_PIECE):
             self.send(RunPiece(encoded[start : start + RUN_PIECE]))
@@ -165,6 +168,15 @@ class Agent:
         for path in (Path(finding.evidence) for finding in result.observed if finding.evidence):
             self.send(EvidenceSaved(path.name, path.read_bytes()))
         self.send(ResultReady(msgspec.Raw(encode_json(result))))
+
+
+def _require_the_jobs_gpus(run: Run) -> None:
+    """Otherwise the run stays unfinished: its results are kept, it cannot pass, and --resume does it again."""
+    held = int(os.environ.get(JOB_GPUS, 0))
+    seen = sum(len(gpu.slices) or 1 for gpu in run.inventory.gpus if gpu.visible)  # Slurm counts MIG slices
+    asked_for_gpus = any(result.gpu is not None or result.cause == "no-usable-gpu" for result in run.checks)
+    if asked_for_gpus and seen < held:
+        raise InputError(f"the job holds {held} GPUs there, and its step sees {seen}")
 
 
 def _job_of(request: JobRequest) -> Job[object, Message]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -28,13 +29,15 @@ from nodeproof.support.programs import error_tail
 IMPORT_SECONDS = 240.0  # beyond a deadline, for the survey and for torch to load from a cold file system
 _LEAVE_SECONDS = 8.0
 _CONTROL = Alive | Done | Fragment
+_FIRST_RELEASE_HELLO = re.compile(rb"nodeproof-agent\W+([\w.+]+)")
 
 
 class NodeLost(Exception):
     """The node can do no more in this run. The message continues a sentence that begins with its name."""
 
-    def __init__(self, node: str, code: LossCode, message: str) -> None:
+    def __init__(self, node: str, code: LossCode, message: str, error_output: str = "") -> None:
         super().__init__(message)
+        self.error_output = error_output  # of a command that never started
         self.node = node
         self.code = code
 
@@ -60,17 +63,28 @@ class Session:
         search: list[PythonFound | SearchFailed] = []
         try:
             async with asyncio.timeout(self._timeout):
-                while line := await self._process.read_line():
-                    message = decode_among_noise(line, Hello | PythonFound | SearchFailed)
-                    if isinstance(message, Hello):
-                        self._reading = asyncio.create_task(self._read())
-                        return
-                    if message is not None:
-                        search.append(message)
+                version = await self._read_greeting(search)
         except TimeoutError:
             reason = _with_error_tail(f"did not answer within {self._timeout:g} s", await self.close(0))
             raise NodeLost(self.node, "node-unreachable", reason) from None
-        raise self._never_started(search, await self.close(2))
+        if version is None:
+            raise self._never_started(search, await self.close(2))
+        if version != __version__:
+            await self.close(0)
+            raise NodeLost(self.node, "node-not-installed", f"runs nodeproof {version}, and this is {__version__}")
+        self._reading = asyncio.create_task(self._read())
+
+    async def _read_greeting(self, search: list[PythonFound | SearchFailed]) -> str | None:
+        """The agent's version, or None if none starts. What the search for it said is added to `search`."""
+        while SearchFailed() not in search and (line := await self._process.read_line()):
+            if old_hello := _FIRST_RELEASE_HELLO.match(line):
+                return old_hello[1].decode()
+            message = decode_among_noise(line, Hello | PythonFound | SearchFailed)
+            if isinstance(message, Hello):
+                return message.version
+            if message is not None:
+                search.append(message)
+        return None
 
     def _never_started(self, search: list[PythonFound | SearchFailed], errors: str) -> NodeLost:
         pythons = [message for message in search if isinstance(message, PythonFound)]
@@ -82,9 +96,8 @@ class Session:
         if any(python.version == __version__ for python in pythons):
             last_line = errors.rpartition("\n")[2] or "no reason given"
             return NodeLost(self.node, "node-not-installed", f"cannot start nodeproof: {last_line}")
-        return NodeLost(
-            self.node, "node-unreachable", f"could not be reached: {error_tail(errors) or 'no reason given'}"
-        )
+        reason = error_tail(errors) or "no reason given"
+        return NodeLost(self.node, "node-unreachable", f"could not be reached: {reason}", errors)
 
     async def ask(self, request: AgentRequest, replies: Any, on_reply: Emit[Any], progress_timeout: float) -> Done:
         """Send a request and wait for its end. `replies` are the types of message that may answer it.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 MAX_LINE = 1 << 20
+JOB_GPUS = "NODEPROOF_JOB_GPUS"  # how a launcher tells an agent the number of GPUs that the job holds on its node
 _ERROR_TAIL = 4000
 
 
@@ -29,10 +31,15 @@ class Process(Protocol):
 class Launcher(ABC):
     nodes: list[str]
     fanout = 256  # nodes at once, unless the user says otherwise
+    start_budget = math.inf  # how many commands a run may start, where a scheduler counts them
 
     @abstractmethod
     async def start(self, node: str, command: Sequence[str]) -> Process:
         """Each word of `command` arrives as one argument, whatever it holds. Raises OSError if it cannot start."""
+
+    def was_turned_away(self, errors: str) -> bool:
+        """Whether a command with this error output may have failed only because too many started at once."""
+        return False
 
     def pythons(self, node: str) -> list[str]:
         """Where to look for nodeproof. Clusters often share a file system, so our own interpreter comes first."""

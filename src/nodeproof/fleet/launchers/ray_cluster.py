@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import json
 import logging
+import os
 import socket
 import sys
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,15 @@ from urllib.parse import urlsplit
 import nodeproof
 from nodeproof.errors import InputError
 from nodeproof.fleet.launchers.base import MAX_LINE, Launcher, Process
+from nodeproof.fleet.launchers.ray_nodes import Lifetime, nodes_by_name
 from nodeproof.fleet.launchers.ray_relay import Relay
 from nodeproof.support.extras import install_command
 
-_UNEXPECTED_DEATH = 2  # of Ray's reasons; an autoscaler's removal of an idle node is no fault
-_TOKEN_HELP = "Put the cluster's token in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
+_TOKEN_HELP = (
+    "Put the cluster's token in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token. "
+    "If the cluster was started without one, set RAY_AUTH_MODE=disabled"
+)
+_SUBMITTED_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` leaves the job's settings in it
 
 
 class RayLauncher(Launcher):
@@ -27,7 +33,7 @@ class RayLauncher(Launcher):
     def __init__(self) -> None:
         import ray
 
-        self._nodes = _by_name(ray.nodes())  # type: ignore[no-untyped-call]
+        self._nodes = nodes_by_name(ray.nodes(), _lifetimes())  # type: ignore[no-untyped-call]
         self.nodes = sorted(self._nodes)
         self._relay: Any = ray.remote(Relay)
 
@@ -49,19 +55,16 @@ class RayLauncher(Launcher):
         return str(self._nodes[node]["NodeManagerAddress"])
 
 
-def _by_name(records: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The nodes that are alive, and those that died and have not come back. Namesakes get a part of their IDs."""
-    alive = [record for record in records if record["Alive"]]
-    living_names = Counter(record["NodeManagerHostname"] for record in alive)
-    died = [record for record in records if not record["Alive"] and record.get("DeathReason") == _UNEXPECTED_DEATH]
-    still_dead = [record for record in died if record["NodeManagerHostname"] not in living_names]
-    nodes = {}
-    for record in alive + still_dead:
-        name = record["NodeManagerHostname"]
-        if living_names[name] > 1:
-            name += f"-{record['NodeID'][:8]}"
-        nodes[name] = record
-    return nodes
+def _lifetimes() -> dict[str, Lifetime]:
+    """Only Ray's dashboard, which may be off, has a public way to these. Without them no node counts as replaced."""
+    import ray
+
+    try:
+        worker: Any = ray._private.worker.global_worker
+        nodes = worker.gcs_client.get_all_node_info(timeout=30).values()
+        return {node.node_id.hex(): Lifetime(node.start_time_ms / 1000, node.end_time_ms / 1000) for node in nodes}
+    except Exception:
+        return {}
 
 
 class _RayProcess:
@@ -116,7 +119,9 @@ def ray_launcher(address: str) -> Iterator[RayLauncher]:
         raise InputError(f"--ray needs Ray. Run: {install_command('ray')}") from error
     if address != "auto":
         _probe(address)
-    shipped = {"py_modules": [str(Path(nodeproof.__file__).parent)], "excludes": ["__pycache__"]}
+    shipped = {"py_modules": [str(Path(nodeproof.__file__).parent), *_modules_of_job()], "excludes": ["__pycache__"]}
+    if _SUBMITTED_JOB in os.environ:  # or Ray refuses a field that the job also sets
+        os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
     try:
         with contextlib.redirect_stdout(sys.stderr):
             ray.init(address, runtime_env=shipped, log_to_driver=False, logging_level=logging.ERROR)
@@ -128,6 +133,11 @@ def ray_launcher(address: str) -> Iterator[RayLauncher]:
         yield RayLauncher()
     finally:
         ray.shutdown()
+
+
+def _modules_of_job() -> list[str]:
+    job = json.loads(os.environ.get(_SUBMITTED_JOB) or "{}")
+    return list((job.get("runtime_env") or {}).get("py_modules") or [])
 
 
 def _probe(address: str) -> None:

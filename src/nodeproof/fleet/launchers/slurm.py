@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,23 +10,52 @@ from collections.abc import Iterator, Sequence
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.parse import parse_hosts
-from nodeproof.fleet.launchers.base import Launcher, LocalProcess, Process, own_environment
+from nodeproof.fleet.launchers.base import JOB_GPUS, Launcher, LocalProcess, Process, own_environment
+from nodeproof.fleet.launchers.slurm_job import Holding, describe_cluster, describe_job
 
 # The other SLURM_ variables describe the whole job, and srun would take them as wishes for a step on one node.
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # The allocation lasts until our end of the pipe closes, so it cannot outlive us however we end.
-_HOLD = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST"; exec cat'
+_HOLD = 'echo "$SLURM_JOB_ID"; exec cat'
+
+_NODE_LIST = re.compile(r"SLURM_JOB_NODELIST(_HET_GROUP_\d+)?")
+_MEMORY_FLAG = re.compile(r"--mem(-per-.*|=.*)?")
+_WHOLE_NODE = ("--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet")
 
 
 class SlurmLauncher(Launcher):
-    def __init__(self, job: str, node_list: str) -> None:
-        self.job = job
-        self.nodes = [host.name for host in parse_hosts(node_list)]
+    def __init__(self, job: str, *node_lists: str) -> None:
+        """`node_lists` are those that the job began with. Slurm drops a node that fails, and we must name it."""
+        self._job = describe_job(job)
+        granted = [host.name for node_list in node_lists for host in parse_hosts(node_list)]
+        self.nodes = list(dict.fromkeys([*granted, *self._job.holdings]))
+        self._has_gpus = any(holding.gpus for held in self._job.holdings.values() for holding in held)
+        self._cluster = describe_cluster()
+        self.start_budget = self._cluster.max_steps // 2  # the rest is for the job's own steps
 
     async def start(self, node: str, command: Sequence[str]) -> Process:
-        step = [f"--jobid={self.job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--job-name=nodeproof"]
-        whole_node = ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet"]
-        return await LocalProcess.start(["srun", *step, *whole_node, *command], _environment())
+        holdings = self._job.holdings.get(node)
+        if holdings is None:
+            raise OSError("Slurm has taken it out of the job")
+        step = [f"--jobid={self._job.id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--job-name=nodeproof"]
+        largest = max(holdings, key=lambda holding: holding.gpus)  # a step runs in one component
+        environment = _environment() | {JOB_GPUS: str(sum(holding.gpus for holding in holdings))}
+        if largest.het_group is not None:
+            step.append(f"--het-group={largest.het_group}")
+        step += self._device_flags(largest)
+        return await LocalProcess.start(["srun", *step, *_WHOLE_NODE, *command], environment)
+
+    def _device_flags(self, holding: Holding) -> list[str]:
+        """A step that names no GPUs copies the job's request, which may be for one task or for all the nodes."""
+        if not holding.gpus:
+            return ["--gres=none"] if self._has_gpus else []
+        flags = []
+        devices = dict(holding.devices)
+        if self._cluster.takes_gpus_flag:  # Slurm refuses a --gres above the job's own, though the job may hold more
+            flags.append(f"--gpus={devices.pop('gpu')}")
+        if devices:
+            flags.append("--gres=" + ",".join(f"{name}:{count}" for name, count in devices.items()))
+        return flags
 
 
 def slurm_launcher(salloc_arguments: str | None = None) -> contextlib.AbstractContextManager[Launcher]:
@@ -35,13 +65,14 @@ def slurm_launcher(salloc_arguments: str | None = None) -> contextlib.AbstractCo
     except ValueError as error:
         raise InputError(f"--slurm-args cannot be split into words: {str(error).lower()}") from error
     _require("srun")
+    _require("scontrol")
     if request:
         return _new_allocation(request)
     job = os.environ.get("SLURM_JOB_ID")
-    node_list = os.environ.get("SLURM_JOB_NODELIST")
-    if not job or not node_list:
+    node_lists = [value for name, value in sorted(os.environ.items()) if value and _NODE_LIST.fullmatch(name)]
+    if not job:
         raise InputError('this is no Slurm job. Ask for one, as in --slurm-args "--nodes 4 --gpus-per-node 8"')
-    return contextlib.nullcontext(SlurmLauncher(job, node_list))
+    return contextlib.nullcontext(SlurmLauncher(job, *node_lists))
 
 
 def _require(program: str) -> None:
@@ -52,7 +83,7 @@ def _require(program: str) -> None:
 @contextlib.contextmanager
 def _new_allocation(request: list[str]) -> Iterator[Launcher]:
     _require("salloc")
-    command = ["salloc", "--job-name=nodeproof", "--exclusive", "--no-kill", *request, "sh", "-c", _HOLD]
+    command = ["salloc", "--job-name=nodeproof", *_whole_nodes(request), "sh", "-c", _HOLD]
     # Its error output stays ours: that is where Slurm says why a job waits or is refused.
     salloc = subprocess.Popen(
         command,
@@ -63,15 +94,15 @@ def _new_allocation(request: list[str]) -> Iterator[Launcher]:
         errors="replace",
         start_new_session=True,
     )
-    granted: list[str] = []
+    job = ""
     try:
         assert salloc.stdout
-        granted = salloc.stdout.readline().split()
-        if len(granted) != 2:
+        job = salloc.stdout.readline().strip()
+        if not job.isdigit():
             raise InputError("salloc granted no allocation")
-        yield SlurmLauncher(*granted)
+        yield SlurmLauncher(job)
     finally:
-        if not granted:
+        if not job:
             salloc.terminate()  # which withdraws a job that is still waiting
         try:
             salloc.communicate(timeout=20)
@@ -79,5 +110,17 @@ def _new_allocation(request: list[str]) -> Iterator[Launcher]:
             salloc.kill()
 
 
+def _whole_nodes(request: list[str]) -> list[str]:
+    """salloc's arguments, with ours in each component of the job. --exclusive alone grants only part of the memory."""
+    names_memory = any(map(_MEMORY_FLAG.fullmatch, request)) or any(n.startswith("SALLOC_MEM_PER_") for n in os.environ)
+    ours = ["--exclusive", "--no-kill"] if names_memory else ["--exclusive", "--no-kill", "--mem=0"]
+    arguments = list(ours)
+    for word in request:
+        arguments += [word, *ours] if word == ":" else [word]
+    return arguments
+
+
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in own_environment().items() if not name.startswith("SLURM_") or name in _KEPT}
+    environment = own_environment()
+    environment.pop("SRUN_CPUS_PER_TASK", None)
+    return {name: value for name, value in environment.items() if not name.startswith("SLURM_") or name in _KEPT}

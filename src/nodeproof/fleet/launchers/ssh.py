@@ -1,5 +1,6 @@
 """Nodes through OpenSSH, with the user's own configuration, keys and host-key checking."""
 
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -9,6 +10,11 @@ from pathlib import Path
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.parse import Host, find_hosts
 from nodeproof.fleet.launchers.base import Launcher, LocalProcess, Process, own_environment
+
+# What ssh prints when sshd drops it before the login, as it does at random beyond its MaxStartups.
+_DROPPED = re.compile(r"_exchange_identification: |Connection (closed|reset) by \S+ port |Exceeded MaxStartups")
+# A jump host that let us in, or refused our key, was not too busy.
+_ANSWERED = re.compile(r"open failed|Permission denied|Host key verification failed|Could not resolve|connect to host")
 
 
 class SshLauncher(Launcher):
@@ -25,6 +31,9 @@ class SshLauncher(Launcher):
         if self.hosts[node].local:
             return await LocalProcess.start(command, own_environment())
         return await LocalProcess.start(self.ssh_command(node, command))
+
+    def was_turned_away(self, errors: str) -> bool:
+        return bool(_DROPPED.search(errors)) and not _ANSWERED.search(errors)
 
     def pythons(self, node: str) -> list[str]:
         chosen = self.hosts[node].python
