@@ -76,3 +76,9 @@ def test_bytes_beyond_the_longest_line_arrive_whole(tmp_path):
     (tmp_path / "lines").write_bytes(b"".join(lines))
     script = f"{say(Hello())}; read request; cat {tmp_path}/lines; {say(Done())}; cat >/dev/null"
     assert ask(script) == [message]
+
+
+def test_a_secret_in_a_nodes_error_output_is_hidden():
+    with pytest.raises(NodeLost, match=r"index\.example") as lost:
+        ask("echo 'ERROR: cannot fetch https://ops:s3cret@index.example/simple' >&2")
+    assert "s3cret" not in str(lost.value)

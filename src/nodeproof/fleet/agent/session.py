@@ -25,6 +25,7 @@ from nodeproof.processes.jobs import Job, function_name, reply_type
 from nodeproof.records.fleet_run import LossCode
 from nodeproof.records.messages import Emit, JobEnded, Reply, decode, encode
 from nodeproof.support.programs import error_tail
+from nodeproof.support.secrets import hide_in_text
 
 IMPORT_SECONDS = 240.0  # beyond a deadline, for the survey and for torch to load from a cold file system
 _LEAVE_SECONDS = 8.0
@@ -36,7 +37,7 @@ class NodeLost(Exception):
     """The node can do no more in this run. The message continues a sentence that begins with its name."""
 
     def __init__(self, node: str, code: LossCode, message: str, error_output: str = "") -> None:
-        super().__init__(message)
+        super().__init__(hide_in_text(message))  # it quotes what ssh and pip printed, and is saved
         self.error_output = error_output  # of a command that never started
         self.node = node
         self.code = code
