@@ -95,7 +95,8 @@ class Session:
                 self.node, "node-not-installed", f"has no nodeproof {__version__}: {found or 'found no Python'}"
             )
         if any(python.version == __version__ for python in pythons):
-            last_line = errors.rpartition("\n")[2] or "no reason given"
+            own_lines = [line for line in errors.splitlines() if not line.startswith("srun: ")]
+            last_line = own_lines[-1] if own_lines else "no reason given"
             return NodeLost(self.node, "node-not-installed", f"cannot start nodeproof: {last_line}")
         reason = error_tail(errors) or "no reason given"
         return NodeLost(self.node, "node-unreachable", f"could not be reached: {reason}", errors)
