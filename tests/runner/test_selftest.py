@@ -121,7 +121,7 @@ def test_evidence_that_we_could_not_have_made_is_refused(changes, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"\x80\x04cos\nsystem\n.", "not a valid nodeproof evidence file"),
+        (b"\x80\x04cos\nsystem\n.", "not UTF-8"),
         (b'{"kind": "evidence", "format": 99}', "Upgrade nodeproof"),
         (b'{"a": ' + b"[" * 100_000, "not a valid nodeproof evidence file"),
         (b" " * (2**20 + 1), "limit of 1 MiB"),
