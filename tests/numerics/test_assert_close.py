@@ -133,6 +133,11 @@ def test_whole_rows_and_columns_may_cancel():
     assert_close(a[:16].bfloat16() @ b.bfloat16(), a[:16] @ b, terms=256)
 
 
+def test_the_tail_of_a_function_may_cancel():
+    x = torch.linspace(-8, 8, 1000).bfloat16()
+    assert_close(torch.nn.functional.gelu(x), torch.nn.functional.gelu(x.double()))
+
+
 @pytest.mark.parametrize("seed", [117, 159, 246, 269])
 def test_a_large_gate_may_meet_a_sum_that_cancelled(seed):
     torch.manual_seed(seed)

@@ -16,6 +16,7 @@ RUN = 8
 BLOCK = 4
 CHANCE = 1e-5  # that elements which cancel independently fill any one tile of a shape
 PARTLY_CANCELLED = 4  # times the usual relative error
+SHORT_TILE = 12  # fewer elements reach that by chance, so they must go further
 
 
 def wholly_wrong(expected: Array, error: Array, precision: Precision, reference: Precision, terms: int) -> Array:
@@ -29,6 +30,8 @@ def wholly_wrong(expected: Array, error: Array, precision: Precision, reference:
     # Below these, the reference is itself what cancellation left over, or the inputs underflowed.
     left_over = (math.sqrt(terms) + 4) * reference.sum_roundoff * typical
     underflow = 2 * precision.smallest * max(math.sqrt(terms), typical) + precision.flush_error(terms)
+    if terms == 1:  # in the tail of a function, such as GELU's 1 + erf, neighbours do cancel together
+        underflow += 4 * precision.sum_roundoff * largest
     judged = magnitude > max(left_over, underflow)
     noise = precision.noise(terms)
     share = min(2 * math.sqrt(noise), 0.5)  # half of the digits are gone
@@ -39,12 +42,13 @@ def wholly_wrong(expected: Array, error: Array, precision: Precision, reference:
     errors = np.where(judged, error / largest, 0)
     cancelled = np.zeros(magnitude.shape, bool)
     for tile in _tiles(magnitude.shape):
-        suspects = _beyond_chance(_sums(wrong, tile), _sums(judged, tile), min(noise / share / 4, 0.25))
+        counts = _sums(judged, tile)
+        suspects = _beyond_chance(_sums(wrong, tile), counts, min(noise / share / 4, 0.25))
         if not suspects.any():
             continue
         tile_sizes, tile_errors = _sums(sizes, tile), _sums(errors, tile)
         lost = suspects & (tile_errors > share * tile_sizes)
-        honest = _cancellation_error(tile_sizes, _sums(errors * ~wrong, tile), lost)
+        honest = _cancellation_error(tile_sizes, _sums(errors * ~wrong, tile), counts, lost)
         cancelled |= _spread(lost & (tile_errors <= honest), tile, magnitude.shape)
         found |= wrong & ~cancelled & _spread(lost, tile, magnitude.shape)
     return found
@@ -79,7 +83,7 @@ def _beyond_chance(wrong: Array, judged: Array, chance_of_one: float) -> Array:
     return np.asarray((2 * wrong >= judged) & (log_chance < math.log(CHANCE / wrong.size)))
 
 
-def _cancellation_error(sizes: Array, errors: Array, lost: Array) -> float:
+def _cancellation_error(sizes: Array, errors: Array, counts: Array, lost: Array) -> float:
     """The error that a tile may honestly have however small it is, or 0 if whole tiles do not cancel in this result.
 
     They do where one sum is a factor of a whole row, as in an outer product. For each such row that cancelled
@@ -89,5 +93,6 @@ def _cancellation_error(sizes: Array, errors: Array, lost: Array) -> float:
     if not sound.any():
         return 0.0
     relative = errors[sound] / sizes[sound]
-    witnesses = errors[sound][relative > PARTLY_CANCELLED * np.median(relative)]
+    unusual = PARTLY_CANCELLED * np.median(relative) * np.maximum(SHORT_TILE / counts[sound], 1)
+    witnesses = errors[sound][relative > unusual]
     return PARTLY_CANCELLED * float(witnesses.max(initial=0)) if witnesses.size >= lost.sum() else 0.0
