@@ -115,7 +115,7 @@ def test_a_deadline_or_a_second_signal_ends_work_that_is_deaf(seconds, fault, st
                     os.kill(os.getpid(), 15)
                     time.sleep(1e6 if {seconds} < 1 else 0.3)
         app.build_app = lambda command: deaf
-        main._SECONDS_TO_END = {seconds}
+        main._PATIENCE[""] = main.Patience({seconds})
         main.main()"""
     with running([sys.executable, "-c", script]) as process:
         assert process.wait(60) == status

@@ -8,6 +8,7 @@ from helpers.commandline import ROOT, environment, nodeproof
 from nodeproof.judge.node import judge
 from nodeproof.records.health import Snapshot
 from nodeproof.records.inventory import Gpu, Inventory
+from nodeproof.records.results import Result
 from nodeproof.records.run import Run
 from nodeproof.runner.options import Options
 from nodeproof.runner.plan import plan
@@ -42,7 +43,10 @@ def test_the_cpu_stands_in_only_by_name_and_only_where_there_is_no_gpu():
 def test_a_missing_library_gives_the_install_command(monkeypatch, only, strict, verdict):
     monkeypatch.setitem(sys.modules, "torchvision", None)
     tasks = tasks_of(TWO_GPUS, level="standard", only=[only])
-    run = judge(Run(node="n", checks=[task.result for task in tasks], inventory=TWO_GPUS, strict=strict))
+    results = [task.result for task in tasks]
+    assert judge(Run(node="n", checks=results, inventory=TWO_GPUS)).verdict == "incomplete"  # nothing else was tested
+    results.append(Result(name="host.memory", target="host", status="passed"))
+    run = judge(Run(node="n", checks=results, inventory=TWO_GPUS, strict=strict))
     (finding,) = run.findings
     assert (run.verdict, finding.message) == (verdict, "data.pipeline was not run: it needs torchvision.")
     *command, pin = shlex.split(finding.action.removeprefix("Run: "))

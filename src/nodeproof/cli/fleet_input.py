@@ -11,6 +11,7 @@ from nodeproof.judge.saved import load_fleet
 from nodeproof.records.baseline import load_baseline
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.table import FleetTable
+from nodeproof.support.faults_seen import FAULT_SEEN
 
 ResultPaths = Annotated[
     list[Path],
@@ -34,4 +35,7 @@ def read_table(paths: list[Path], gpu: str | None, traces: bool = False) -> Flee
 
 def assess(paths: list[Path], baseline: Path | None, gpu: str | None, traces: bool = False) -> Assessment:
     limits = None if baseline is None else load_baseline(baseline)
-    return diagnose(read_table(paths, gpu, traces), limits)
+    assessment = diagnose(read_table(paths, gpu, traces), limits)
+    if assessment.diagnosis.verdict == "fail":
+        FAULT_SEEN.set()
+    return assessment

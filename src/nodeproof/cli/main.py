@@ -5,7 +5,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from nodeproof.cli.signals import end_on_signals, protect_results, was_signalled
+from nodeproof.cli.signals import Patience, end_on_signals, protect_results, was_signalled
 from nodeproof.cli.streams import SafeWriter, guard_streams
 from nodeproof.errors import InputError
 from nodeproof.support.faults_seen import FAULT_SEEN
@@ -15,9 +15,8 @@ _FAULT = 1
 _BAD_INPUT = 2
 _INCOMPLETE = 3
 _TYPER_INTERRUPTED = 130
-# From a signal to the forced end. Some commands must first hear from their nodes, or write a checkpoint.
-_SECONDS_TO_END = 8.0
-_SECONDS_TO_END_OF = {"fleet": 25.0, "sb": 25.0, "train": 120.0}
+# Some commands must first hear from their nodes. A checkpoint is worth waiting for, however often a scheduler asks.
+_PATIENCE = {"fleet": Patience(25.0), "sb": Patience(25.0), "train": Patience(120.0, seconds_after_another=120.0)}
 _SHOW_CURSOR = "\x1b[?25h"
 
 
@@ -34,7 +33,7 @@ def main() -> None:
 def _run(command: str) -> int | str | None:
     try:
         try:
-            end_on_signals(_SECONDS_TO_END_OF.get(command, _SECONDS_TO_END), _force_end)
+            end_on_signals(_PATIENCE.get(command, Patience()), _force_end)
             from nodeproof.cli.app import build_app  # here, since a signal or a missing dependency can end an import
 
             build_app(command)(prog_name="nodeproof")

@@ -11,7 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 _ECHO_SECONDS = 0.5  # `timeout`, torchrun and a closing terminal each deliver one signal twice
-_LAST_SECONDS = 1.0  # after a second signal, for a save that is under way
+
+
+@dataclass(frozen=True)
+class Patience:
+    """From a signal to the forced end."""
+
+    seconds: float = 8.0
+    seconds_after_another: float = 1.0  # for a save that is under way
 
 
 class _Interrupted(KeyboardInterrupt):
@@ -58,8 +65,8 @@ def cancelled_by_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def end_on_signals(seconds: float, force_end: Callable[[], object]) -> None:
-    """For the rest of this process, a signal raises KeyboardInterrupt, and `force_end` follows within `seconds`."""
+def end_on_signals(patience: Patience, force_end: Callable[[], object]) -> None:
+    """For the rest of this process, a signal raises KeyboardInterrupt, and `force_end` follows in time."""
     numbers = _ending_signals()
     for number in numbers:
         signal.signal(number, _interrupt)
@@ -69,7 +76,7 @@ def end_on_signals(seconds: float, force_end: Callable[[], object]) -> None:
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
-    threading.Thread(target=_watch, args=(reader, numbers, seconds, force_end), daemon=True).start()
+    threading.Thread(target=_watch, args=(reader, numbers, patience, force_end), daemon=True).start()
 
 
 def _ending_signals() -> list[int]:
@@ -86,14 +93,14 @@ def _interrupt(*_: object) -> None:
         raise _Interrupted
 
 
-def _watch(pipe: int, numbers: list[int], seconds: float, force_end: Callable[[], object]) -> None:
+def _watch(pipe: int, numbers: list[int], patience: Patience, force_end: Callable[[], object]) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # they must wake the main thread
     while os.read(pipe, 1)[0] not in numbers:
         pass
     _state.signalled = True
     first = time.monotonic()
-    deadline = first + seconds
+    deadline = first + patience.seconds
     while select.select([pipe], [], [], max(0.0, deadline - time.monotonic()))[0]:
         if os.read(pipe, 1)[0] in numbers and time.monotonic() - first > _ECHO_SECONDS:
-            deadline = min(deadline, time.monotonic() + _LAST_SECONDS)
+            deadline = min(deadline, time.monotonic() + patience.seconds_after_another)
     force_end()

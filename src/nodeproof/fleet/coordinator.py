@@ -22,6 +22,7 @@ from nodeproof.records.fleet_run import FleetRun, LostNode
 from nodeproof.records.links import Link, Pair
 from nodeproof.records.messages import StepStarted
 from nodeproof.runner.options import Options, deadline_of, selected_checks
+from nodeproof.support.faults_seen import FAULT_SEEN
 
 _QUICK_LINK_SECONDS = 0.5
 _LINK_SECONDS = 3.0
@@ -117,7 +118,10 @@ class _Coordinator:
     async def _check(self, node: str) -> _TaskReport:
         def keep() -> str | None:
             run = self.store.collect(node)
-            return self.store.keep(run).verdict if run else None
+            verdict = self.store.keep(run).verdict if run else None
+            if verdict == "fail":
+                FAULT_SEEN.set()
+            return verdict
 
         try:
             await self._run_checks(node, self.plan.options)

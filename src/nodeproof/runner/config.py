@@ -44,8 +44,9 @@ def _set_limits(limits: Limits, document: YamlDocument, section: object) -> None
     for name, marks in limits.required.items():
         for metric in marks:
             with document.at("limits", "required", name, metric):
-                known = [declared.name for declared in find_check(name).metrics]
-                if metric not in known:
+                check = find_check(name)
+                known = [declared.name for declared in check.metrics]
+                if metric not in known and not check.is_broken:
                     raise InputError(f"{name}: {unknown_name('metric', metric, known)}")
                 if not math.isfinite(marks[metric]):
                     raise InputError(f"{name}: the mark for {metric} must be a number, not {marks[metric]}")

@@ -28,6 +28,7 @@ from nodeproof.runner.survey import survey
 from nodeproof.runner.survey_jobs import TelemetryRequest, sample_telemetry
 from nodeproof.runner.task import Task
 from nodeproof.runner.worker import Circumstances
+from nodeproof.support.faults_seen import FAULT_SEEN
 from nodeproof.support.state_folder import default_folder
 from nodeproof.support.writing import OwnFile, check_writable
 
@@ -147,6 +148,8 @@ class _Supervisor:
     def save(self) -> Run:
         """Once the work has begun, a disk that fills up costs the file, not the verdict."""
         judged = self._judged()
+        if judged.verdict == "fail":
+            FAULT_SEEN.set()
         try:
             if self.file is not None:
                 self.file.write(encode_versioned(judged))

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from nodeproof.catalog.frameworks import families_by_package, torch_tables
 from nodeproof.fleet.agent.install import checkout_project
-from nodeproof.fleet.agent.installer import PIP
+from nodeproof.fleet.agent.installer import PIP, confine_pip
 from nodeproof.records.messages import Emit, Message, StepStarted
 from nodeproof.support.programs import run_program
 from nodeproof.support.secrets import hide_in_text
@@ -107,6 +107,7 @@ def _install(wanted: list[str], emit: Emit[StepStarted]) -> str:
     if not wanted:
         return ""
     emit(StepStarted(f"is installing {' '.join(wanted)} into {sys.prefix}"))
+    confine_pip(Path(sys.prefix))
     return _python(*PIP, *pip_arguments(wanted, Version(metadata.version("torch"))))
 
 
