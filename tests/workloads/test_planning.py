@@ -45,7 +45,7 @@ def test_a_missing_library_gives_the_install_command(monkeypatch, only, strict, 
     tasks = tasks_of(TWO_GPUS, level="standard", only=[only])
     results = [task.result for task in tasks]
     assert judge(Run(node="n", checks=results, inventory=TWO_GPUS)).verdict == "incomplete"  # nothing else was tested
-    results.append(Result(name="host.memory", target="host", status="passed"))
+    results.append(Result(name="site.other", target="host", status="passed", facts={"ran": True}))
     run = judge(Run(node="n", checks=results, inventory=TWO_GPUS, strict=strict))
     (finding,) = run.findings
     assert (run.verdict, finding.message) == (verdict, "data.pipeline was not run: it needs torchvision.")
