@@ -1,5 +1,7 @@
 """What a later run clears, in `diagnose` and in `compare`, and what it does not."""
 
+import json
+
 import pytest
 from helpers.fleet_runs import make_run, save_runs, troubles
 
@@ -105,3 +107,53 @@ def test_compare_passes_no_new_node_s_fault_and_no_standing_one(change):
 )
 def test_compare_passes_no_pair_with_nothing_to_compare_or_out_of_order(change, old, new):
     assert change([old], [new])["a"][0] == "incomplete"
+
+
+def test_a_wrong_answer_follows_its_card_to_another_node(state, change):
+    repaired, other = run(2), run(2, "b")
+    other.inventory.gpus[0].uuid = repaired.inventory.gpus[1].uuid
+    repaired.inventory.gpus[1].uuid = "GPU-new"
+    blamed = {"b": ("fail", [("wrong-answer", 0)])}
+    assert state(erring(1), repaired, other) == change([erring(1)], [repaired, other]) == blamed
+
+
+def test_a_serial_that_every_node_shows_blames_no_other(state):
+    runs = [erring(1), run(2, "b"), run(2, "c")]
+    for each in runs:
+        each.inventory.gpus[1].uuid = "GPU-0000"
+    assert state(*runs).keys() == {"a"}
+
+
+def test_a_fault_that_nothing_tested_again_stands_in_a_comparison(change):
+    faulty = host_only(1)
+    faulty.checks[0].observed.append(Finding("precision-lost", "fail", "It is coarse.", check="host.memory"))
+    assert ("precision-lost", None) in change([faulty, run(2)], [run(3)])["a"][1]
+
+
+def test_a_run_is_not_held_against_itself(tmp_path, change):
+    nothing = {"a": ("incomplete", [("nothing-compared", None)])}
+    assert change([run(1)], [run(1)]) == nothing
+    assert troubles(compare(load_series([save_runs(tmp_path / "both", [run(1), host_only(2)])]))) == nothing
+
+
+def test_a_simulated_run_shows_nothing_about_a_real_one(change):
+    simulated = run(2)
+    simulated.simulated = True
+    assert change([run(1)], [simulated]) == {"a": ("incomplete", [("nothing-compared", None)])}
+
+
+def test_nobody_misses_what_only_superseded_runs_measured(state):
+    narrower = [run(2, node) for node in "abc"]
+    for result in (result for each in narrower for result in each.checks):
+        del result.measurements[1:]
+    assert state(*(run(1, node) for node in "abc"), *narrower) == {}
+
+
+@pytest.mark.parametrize(("code", "verdicts"), [(3, ["fail"]), (124, [])])
+def test_no_later_summary_clears_a_wrong_answer(tmp_path, code, verdicts):
+    old, new = tmp_path / "results-summary.jsonl.bak1", tmp_path / "results-summary.jsonl"
+    for path, return_code in ((old, code), (new, 0)):
+        line = {"node": "a", "cpu-stream/return_code": return_code, "cpu-stream/copy_throughput": 100}
+        path.write_text(json.dumps(line))
+    for judged in (diagnose(load_fleet([tmp_path])).diagnosis, compare(load_series([old, new]))):
+        assert [verdict for verdict, _ in troubles(judged).values()] == verdicts

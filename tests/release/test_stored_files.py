@@ -95,7 +95,9 @@ def test_stored_runs_are_reported_in_every_format(tmp_path):
 
 
 def test_a_stored_run_is_compared_and_teaches_a_baseline(tmp_path):
-    assert answer("compare", h100.RUN, h100.RUN)[1]["verdict"] == "pass"
+    later = tmp_path / "later.json"
+    later.write_text(json.dumps(json.loads(h100.RUN.read_text()) | {"started": "2040-01-01T00:00:00Z"}))
+    assert answer("compare", h100.RUN, later)[1]["verdict"] == "pass"
     assert answer("baseline", h100.RUN, "--out", tmp_path / "limits.json")[0] == 0
     metric = json.loads((tmp_path / "limits.json").read_text())["groups"][0]["metrics"][0]
     assert {"check", "metric", "unit", "better", "expected", "limit"} <= metric.keys()

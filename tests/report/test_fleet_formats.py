@@ -98,8 +98,9 @@ def test_the_format_comes_from_the_name_or_the_flag():
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_a_report_is_known_by_its_content_but_a_list_of_nodes_is_not(kind):
-    assert bool(REPORT.recognise(awkward(kind))) == (kind != "nodes")
+def test_only_a_report_that_nobody_edits_by_hand_is_known_without_its_seal(kind):
+    assert bool(REPORT.recognise(awkward(kind))) == (kind in ("html", "excel", "junit", "prometheus"))
+    assert kind == "excel" or not REPORT.recognise(awkward(kind) + b"# RMA 4711 is open\n")
 
 
 def test_a_workbook_that_a_spreadsheet_program_saved_is_the_user_s():

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,10 +28,11 @@ from nodeproof.report.own_reports import REPORT
 from nodeproof.runner.confirm import with_second_attempt
 from nodeproof.support.file_names import safe_file_name
 from nodeproof.support.json_text import encode_json
-from nodeproof.support.writing import OwnFile, append, check_replaceable, create, rename_new, replace_own
+from nodeproof.support.writing import Kind, OwnFile, append, check_replaceable, create, rename_new, replace_own
 
 LINK_FORMAT = 2
-_DIAGNOSIS = replace(REPORT, name="fleet's diagnosis")  # it has the findings about paths, which `report` would lose
+# No report, since it has the findings about paths, which `report` would lose.
+_DIAGNOSIS = Kind("fleet's diagnosis", re.compile(rb'\{"format":\d+,"kind":"diagnosis"').match)
 _EARLIER = ".earlier.json"
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nodeproof.ingest.runs import Row
+from nodeproof.records.links import LINKS
 from nodeproof.records.results import UNFINISHED, Finding
 from nodeproof.records.table import Column, Expected, Node
 
@@ -13,7 +14,7 @@ _MAX_NOTES = 20
 
 def real_runs(history: list[Row]) -> list[Row]:
     """An injected or simulated run says nothing about a node that also has a real one."""
-    return [row for row in history if not (row.node.injected or row.node.simulated)] or history[-1:]
+    return [row for row in history if not row.node.is_rehearsal] or history[-1:]
 
 
 def latest(history: list[Row], columns: list[Column]) -> Row:
@@ -41,9 +42,10 @@ def _fill_in(newer: Row, older: Row, columns: list[Column]) -> Row:
     has_the_load = any(trace.check in kept for trace in old.traces)
     node = replace(
         new,
-        findings=new.findings + standing_wrong_answers(old, new) + _standing_findings(old, new),
+        findings=new.findings + _standing_wrong_answers(old, new) + _standing_findings(old, new),
         statuses=old.statuses | new.statuses,
         settled=old.settled | new.settled,
+        inherited=new.inherited | kept,
         configuration=settings | new.configuration,
         identity=old.identity | new.identity,
         traces=old.traces if has_the_load else new.traces,
@@ -58,7 +60,22 @@ def _fill_in(newer: Row, older: Row, columns: list[Column]) -> Row:
     return Row(node, positions, np.concatenate([older.values[keep], newer.values]), expected)
 
 
-def standing_wrong_answers(older: Node, newer: Node) -> list[Finding]:
+def with_standing_faults(older: Node, newer: Node) -> Node:
+    """`newer`, with each fault of `older` that it does not clear."""
+    if older.is_rehearsal and not newer.is_rehearsal:
+        return newer
+    standing = _standing_findings(older, newer)
+    # A clean scan leaves no trace in a node's results, so a mended link would never be cleared.
+    faults = [finding for finding in standing if finding.severity == "fail" and finding.check != LINKS]
+    return replace(
+        newer,
+        findings=newer.findings + _standing_wrong_answers(older, newer) + faults,
+        settled=older.settled | newer.settled,
+        identity=older.identity | newer.identity,
+    )
+
+
+def _standing_wrong_answers(older: Node, newer: Node) -> list[Finding]:
     """Silent corruption comes and goes, so no number of clean runs clears a card. Only its replacement does."""
     stated = {(finding.code, finding.gpu) for finding in newer.findings if finding.wrong_answer}
     slots = {card: int(slot.removeprefix("GPU ")) for slot, card in newer.identity.items()}

@@ -85,6 +85,7 @@ class Node:
     statuses: dict[str, str] = field(default_factory=dict)  # by check, where the results state them
     # Each check and GPU, or check and None for a whole node, whose result was whole and could be judged.
     settled: frozenset[tuple[str, int | None]] = frozenset()
+    inherited: frozenset[str] = frozenset()  # checks whose results come from a run before the one at `started`
     findings: list[Finding] = field(default_factory=list)  # what is known without looking at other nodes
     unconfirmed: frozenset[str] = frozenset()  # checks in which a fleet found it slow, and could not run again
     shared: frozenset[int] = frozenset()  # GPUs that held someone else's job
@@ -93,6 +94,10 @@ class Node:
     injected: bool = False
     simulated: bool = False
     traces: list[Trace] = field(default_factory=list)
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.injected or self.simulated
 
     @property
     def start_time(self) -> datetime | None:

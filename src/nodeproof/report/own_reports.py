@@ -8,23 +8,18 @@ import zlib
 from nodeproof.support.files import MIB
 from nodeproof.support.writing import Kind
 
-# A list of nodes is not among them, since it looks like any file of hosts.
-_OPENINGS = (
-    rb"<!doctype html>\n.{,400}<title>[A-Z]+: nodeproof report</title>",
-    rb'<!doctype html><html lang="en"><meta charset="utf-8"><title>MLPerf logs</title>',
-    rb"# nodeproof: [A-Z]+\n\n[\d,]+ nodes?: ",
-    rb"# MLPerf logs\n\n\| Log \| System \| GPUs \|",
-    rb"node,verdict,severity,code,gpu,check,message,action,group,data\r\n",
-    rb"path,benchmark,organisation,platform,division,status,gpus,",
-    rb'<\?xml [^>]*>\n<testsuites [^>]*>\s*<testsuite [^>]*name="nodeproof"',
-    rb"# HELP nodeproof_fleet_verdict ",
-    rb'\{"format":\d+,"kind":"(diagnosis|mlperf)"',
+# Only forms that nobody edits by hand. Text and tables need their seal, since their heads do not show an edit.
+_FORMS = (
+    rb"<!doctype html>\n.{,400}<title>[A-Z]+: nodeproof report</title>.*</html>\s*\Z",
+    rb'<!doctype html><html lang="en"><meta charset="utf-8"><title>MLPerf logs</title>.*</html>\s*\Z',
+    rb'<\?xml [^>]*>\n<testsuites [^>]*>\s*<testsuite [^>]*name="nodeproof".*</testsuites>\s*\Z',
+    rb"# HELP nodeproof_fleet_verdict [^\n]*\n((# HELP |# TYPE )?nodeproof_[^\n]*\n)*\Z",
 )
 _SHEETS = [b"Summary", b"Findings", b"Nodes", b"Results"]
 
 
 def _is_report(head: bytes) -> bool:
-    return any(re.match(opening, head, re.DOTALL) for opening in _OPENINGS) or _is_workbook(head)
+    return any(re.match(form, head, re.DOTALL) for form in _FORMS) or _is_workbook(head)
 
 
 def _is_workbook(content: bytes) -> bool:

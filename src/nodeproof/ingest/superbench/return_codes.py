@@ -8,6 +8,7 @@ Failure = Literal[
     "failed",
 ]
 
+WRONG_ANSWER = 3  # an invalid result: from `nodeproof sb`, one that failed its verification
 _FAILURES: dict[float, Failure] = {
     1: "not-set-up",  # an invalid argument
     2: "not-set-up",  # an invalid type of benchmark

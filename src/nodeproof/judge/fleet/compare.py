@@ -11,7 +11,8 @@ from nodeproof.judge.fleet.changes import changes_between, merge_changes
 from nodeproof.judge.fleet.counters import missing_finding
 from nodeproof.judge.fleet.diagnose import diagnose
 from nodeproof.judge.fleet.slowdowns import speed_changes
-from nodeproof.judge.history import standing_wrong_answers
+from nodeproof.judge.history import with_standing_faults
+from nodeproof.judge.wrong_answers import add_wrong_answers, of_earlier_summary, of_moved_cards
 from nodeproof.records.comparison import Comparison
 from nodeproof.records.diagnosis import NodeDiagnosis
 from nodeproof.records.results import Finding, by_urgency, verdict_of
@@ -29,7 +30,7 @@ def compare(series: list[FleetTable]) -> Comparison:
     if names.isdisjoint(first_seen):
         raise InputError("no node has both an older and a newer run, so there is nothing to compare")
 
-    last = _with_standing_wrong_answers(last, earlier)
+    last = _with_standing_faults(last, earlier)
     comparer = _Comparer([_with_rows_of(last, table) for table in earlier], last, first_seen)
     nodes = [comparer.node(row) for row in range(len(last.nodes))]
     nodes += [_vanished(first_seen[name]) for name in sorted(first_seen.keys() - names)]
@@ -46,12 +47,14 @@ def compare(series: list[FleetTable]) -> Comparison:
     )
 
 
-def _with_standing_wrong_answers(last: FleetTable, earlier: list[FleetTable]) -> FleetTable:
-    nodes = {node.name: replace(node, findings=list(node.findings)) for node in last.nodes}
-    for old in (node for table in reversed(earlier) for node in table.nodes):
-        if (new := nodes.get(old.name)) and not old.injected:
-            new.findings += standing_wrong_answers(old, new)
-    return replace(last, nodes=list(nodes.values()))
+def _with_standing_faults(last: FleetTable, earlier: list[FleetTable]) -> FleetTable:
+    old_nodes = [node for table in earlier for node in table.nodes]
+    states: dict[str, Node] = {}
+    for node in (*old_nodes, *last.nodes):
+        states[node.name] = with_standing_faults(states[node.name], node) if node.name in states else node
+    nodes = [replace(node, findings=states[node.name].findings) for node in last.nodes]
+    wrong_answers = chain(of_moved_cards(old_nodes, nodes), *map(of_earlier_summary, earlier))
+    return replace(last, nodes=add_wrong_answers(nodes, wrong_answers))
 
 
 def _with_rows_of(last: FleetTable, table: FleetTable) -> FleetTable:
@@ -93,7 +96,7 @@ class _Comparer:
         self.judged_now = diagnose(last).diagnosis.nodes
         is_required = np.array([not column.optional for column in last.columns], bool)
         is_speed = np.array([column.role == "speed" for column in last.columns], bool)
-        self.is_compared = (np.isfinite(values) & np.isfinite(last.values) & is_speed).any(axis=1)
+        self.is_common_speed = np.isfinite(values) & np.isfinite(last.values) & is_speed
         self.is_lost = np.isfinite(values) & ~np.isfinite(last.values) & is_required
 
     def node(self, row: int) -> NodeDiagnosis:
@@ -157,10 +160,24 @@ class _Comparer:
         if old.start_time and new.start_time and new.start_time < old.start_time:
             message = f"Its newer run began at {new.started}, before its older one at {old.started}."
             return [Finding.not_tested("runs-out-of-order", message, "Name the older results first.")]
-        if self.is_compared[row] or any(finding.untested or finding.severity == "fail" for finding in findings):
+        if any(finding.untested or finding.severity == "fail" for finding in findings):
             return []
-        message = "Its older and newer results have no speed in common, so nothing was compared."
-        return [Finding.not_tested("nothing-compared", message, "Run the same checks, with the same settings.")]
+        if new.is_rehearsal and not old.is_rehearsal:
+            message = "Its newer run is injected or simulated, and says nothing about the real node."
+        elif not self._was_measured_twice(row):
+            message = "No speed of it was measured both in an older run and in a newer one, so nothing was compared."
+        else:
+            return []
+        return [Finding.not_tested("nothing-compared", message, "Run the same checks again, with the same settings.")]
+
+    def _was_measured_twice(self, row: int) -> bool:
+        """One run's result can stand on both sides: in a copy, or in the place of a check that was not run again."""
+        old, new = self.first.nodes[row], self.last.nodes[row]
+        common = np.flatnonzero(self.is_common_speed[row])
+        if (self.first.values[row, common] != self.last.values[row, common]).any():
+            return True
+        is_one_run = old.start_time == new.start_time if new.start_time else old.source == new.source
+        return not is_one_run and any(self.last.columns[index].check not in new.inherited for index in common)
 
     def _lost_results(self, row: int, findings: list[Finding]) -> list[Finding]:
         lost = [self.last.columns[index] for index in np.flatnonzero(self.is_lost[row])]
