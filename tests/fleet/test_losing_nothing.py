@@ -5,21 +5,26 @@ import json
 import os
 from dataclasses import replace
 
+import msgspec
 import pytest
 from helpers.commandline import nodeproof, passing_check
 from helpers.fleet_runs import make_run
 from helpers.fleet_simulation import SimulatedLauncher
 
 from nodeproof.errors import InputError
+from nodeproof.fleet.agent.protocol import ResultReady, RunPlanned
 from nodeproof.fleet.coordinator import run_fleet
 from nodeproof.fleet.plan import FleetPlan, contradiction
 from nodeproof.fleet.store import Store
 from nodeproof.ingest.runs import table_of
 from nodeproof.judge.fleet.baseline import learn_baseline
+from nodeproof.judge.fleet.diagnose import diagnose
+from nodeproof.judge.saved import load_fleet
 from nodeproof.records.links import TCP_BANDWIDTH, Link, LinkResult, NodeNotes
 from nodeproof.records.results import Finding
 from nodeproof.records.run import load_run
 from nodeproof.runner.options import Options
+from nodeproof.runner.supervisor import Observer, run_node
 from nodeproof.support.writing import partial, writers
 
 
@@ -121,3 +126,40 @@ def test_resuming_keeps_the_settings_and_an_edited_page(tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert nodeproof(*fleet, "--resume").returncode == 2
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("is_repeat", [False, True])
+def test_a_fault_in_a_check_that_never_ended_is_kept(tmp_path, is_repeat):
+    store = Store(tmp_path)
+    if is_repeat:
+        store.save(small_run("n0"))
+    so_far = replace(wrong_run("n0").checks[0], status="error", cause="interrupted", measurements=[])
+    planned = replace(small_run("n0"), checks=[replace(so_far, observed=[])])
+    store.receive("n0", RunPlanned(msgspec.Raw(msgspec.json.encode(planned))))
+    store.receive("n0", ResultReady(msgspec.Raw(msgspec.json.encode(so_far))))
+    store.salvage(["n0"])
+    assert (store.load("n0").verdict, store.is_finished("n0")) == ("fail", is_repeat)
+
+
+def test_a_folder_is_incomplete_until_its_run_has_ended(tmp_path):
+    seen = []
+
+    def answer(node, _):
+        seen.append({each.node: each.verdict for each in diagnose(load_fleet([tmp_path])).diagnosis.nodes})
+        return small_run(node)
+
+    nodes = ["n0", "n1"]
+    run_fleet(SimulatedLauncher(nodes, answer), FleetPlan(nodes=nodes, scan="none"), Store(tmp_path))
+    assert seen[0] == {"n0": "incomplete", "n1": "incomplete"}
+    assert diagnose(load_fleet([tmp_path])).diagnosis.verdict == "pass"
+
+
+@pytest.mark.slow
+def test_a_fault_is_told_and_saved_before_its_check_ends(tmp_path):
+    told = []
+    observer = Observer(
+        faulted=lambda result: told.append(result.status),
+        finished=lambda result: told.extend(load_run(path).verdict for path in tmp_path.glob("*[0-9][0-9].json")),
+    )
+    run_node(Options(only=["cpu.gemm"], inject="bit-flip"), tmp_path, observer=observer)
+    assert told == ["error", "fail"]

@@ -15,6 +15,7 @@ from nodeproof.errors import InputError
 from nodeproof.fleet.agent.protocol import EvidenceSaved, ResultReady, RunPiece, RunPlanned, RunRecord
 from nodeproof.fleet.arriving import Arriving
 from nodeproof.fleet.plan import FLEET_FORMAT, FleetPlan
+from nodeproof.fleet.repeat import with_repeat
 from nodeproof.judge.node import judge
 from nodeproof.records.diagnosis import Assessment
 from nodeproof.records.links import LINKS, NOTES_KIND, Link, NodeNotes
@@ -26,6 +27,7 @@ from nodeproof.records.versioned import encode_versioned, load_versioned, save_v
 from nodeproof.report.html import page
 from nodeproof.report.own_reports import REPORT
 from nodeproof.runner.confirm import with_second_attempt
+from nodeproof.runner.task import INTERRUPTED
 from nodeproof.support.file_names import safe_file_name
 from nodeproof.support.json_text import encode_json
 from nodeproof.support.writing import Kind, OwnFile, append, check_replaceable, create, rename_new, replace_own
@@ -57,6 +59,7 @@ class Store:
         self._evidence = folder / "evidence"
         self._links = folder / "links.jsonl"
         self._notes = folder / "notes"
+        self._unfinished = self._notes / "unfinished.jsonl"
         self._arriving = Arriving(folder / ".arriving")
 
     def check_unused(self) -> None:
@@ -122,8 +125,13 @@ class Store:
     def salvage(self, nodes: Iterable[str]) -> None:
         """Keep the results of the nodes that were cut short."""
         for node in nodes:
-            if (run := self.collect(node)) and not self.is_finished(node):
+            if (run := self.collect(node)) is None:
+                continue
+            first = self.load(node)
+            if first is None or first.interrupted:
                 self.keep(run)
+            else:
+                self.save(with_repeat(first, run))
 
     def is_finished(self, node: str) -> bool:
         return (run := self.load(node)) is not None and not run.interrupted
@@ -169,6 +177,15 @@ class Store:
             for line in lines:
                 with contextlib.suppress(msgspec.DecodeError, ValueError):  # a damaged line's pair is tested again
                     yield _read_link(line)
+
+    def note_beginning(self, notes: Iterable[NodeNotes]) -> None:
+        """These outlast a coordinator that is killed, so that no node vanishes from `diagnose` on its folder."""
+        with self._saving():
+            OwnFile.resumed(self._unfinished).write(b"".join(map(encode_versioned, notes)))
+
+    def note_ending(self) -> None:
+        with self._saving():
+            OwnFile.resumed(self._unfinished).delete()
 
     def save_notes(self, notes: Iterable[NodeNotes]) -> None:
         """So that `diagnose` on the folder finds what only the coordinator saw. They replace only our earlier ones."""
@@ -244,5 +261,6 @@ def _read_journal(journal: bytes) -> Run | None:
             if place in seen:
                 result = with_second_attempt(run.checks[place], result, same_run=True)
             run.checks[place] = result
-            seen.add(place)
+            if result.cause != INTERRUPTED:  # otherwise it was early word of a fault, and its end may follow
+                seen.add(place)
     return run and judge(replace(run, interrupted=True))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nodeproof.fleet.repeat import REPEATED
 from nodeproof.fleet.store import Store
 from nodeproof.ingest.runs import build_table, table_of
 from nodeproof.judge.fleet.diagnose import diagnose
@@ -10,15 +11,10 @@ from nodeproof.judge.node import judge
 from nodeproof.judge.saved import load_fleet
 from nodeproof.records.baseline import Baseline
 from nodeproof.records.diagnosis import Assessment, NodeDiagnosis
-from nodeproof.records.facts import Fact
 from nodeproof.records.fleet_run import FleetRun
-from nodeproof.records.results import COMPLETED
 from nodeproof.records.run import Run
 from nodeproof.records.table import FleetTable
-from nodeproof.runner.confirm import with_second_attempt
 from nodeproof.suite.registry import all_checks
-
-_REPEATED = Fact[str]("repeated_for_the_fleet", str)  # the status of the second attempt
 
 
 def slow_checks(store: Store, baseline: Baseline | None) -> dict[str, set[str]]:
@@ -26,24 +22,14 @@ def slow_checks(store: Store, baseline: Baseline | None) -> dict[str, set[str]]:
     return _unconfirmed(_table(store), store, baseline)
 
 
-def with_repeat(first: Run, second: Run) -> Run:
-    """The first run with the second's results merged in, judged afresh."""
-    repeats = {(result.name, result.target): result for result in second.checks}
-    checks = []
-    for result in first.checks:
-        if repeat := repeats.get((result.name, result.target)):
-            merged = with_second_attempt(result, repeat, same_run=False)
-            result = replace(merged, facts={**merged.facts, _REPEATED.name: repeat.status})
-        # The judge keeps a stored failure that it cannot explain, and the first verdict rests on replaced figures.
-        checks.append(replace(result, status="passed") if result.status in COMPLETED else result)
-    return judge(replace(first, checks=checks, findings=[], verdict="pass"))
-
-
 def conclude(run: FleetRun, store: Store, baseline: Baseline | None) -> Assessment:
     table = _table(store, traces=True)
     run = replace(run, unconfirmed=_unconfirmed(table, store, baseline))
     assessment, notes = judge_fleet_run(run, table, baseline)
     store.save_notes(notes)
+    is_gap_noted = any(finding.untested for note in notes for finding in note.findings)
+    if is_gap_noted or not run.interrupted:
+        store.note_ending()
     return assessment
 
 
@@ -73,4 +59,4 @@ def _unrepeated(node: NodeDiagnosis, store: Store) -> set[str]:
     run = store.load(node.node)
     if run is None:
         return set()
-    return slow - {result.name for result in run.checks if _REPEATED.of(result) is not None}
+    return slow - {result.name for result in run.checks if REPEATED.of(result) is not None}

@@ -45,6 +45,12 @@ def judge_fleet_run(run: FleetRun, table: FleetTable, baseline: Baseline | None)
     return assessment, _with_baseline_findings(notes, diagnosis.nodes, table)
 
 
+def unfinished_notes(nodes: list[str]) -> list[NodeNotes]:
+    """What holds for each node until the fleet's run has ended."""
+    gap = Finding.not_tested("interrupted", "The fleet's run has not ended.", f"If it was cut short, {_RESUME}")
+    return [NodeNotes(node=node, findings=[gap]) for node in nodes]
+
+
 def _with_baseline_findings(notes: list[NodeNotes], nodes: list[NodeDiagnosis], table: FleetTable) -> list[NodeNotes]:
     """A later `diagnose` may not be given the baseline, and must not pass a node that failed it."""
     by_node = {note.node: note for note in notes}

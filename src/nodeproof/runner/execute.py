@@ -112,10 +112,13 @@ class Execution:
         task: Task,
         evidence_files: EvidenceFiles | None = None,
         on_step: Callable[[str], None] = lambda step: None,
+        on_first_fault: Callable[[], None] = lambda: None,
     ) -> None:
         self.task = task
         self._evidence_files = evidence_files
         self._on_step = on_step
+        self._on_first_fault = on_first_fault
+        self._has_fault = False
         self._step = ""
         self._aborted: Aborted | None = None
 
@@ -162,5 +165,7 @@ class Execution:
         if message.evidence is not None and self._evidence_files is not None:
             finding.evidence = self._evidence_files.save(message.evidence)
         self.task.observed.append(finding)
-        if finding.severity == "fail":
+        if finding.severity == "fail" and not self._has_fault:
+            self._has_fault = True
             FAULT_SEEN.set()
+            self._on_first_fault()

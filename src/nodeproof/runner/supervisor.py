@@ -40,6 +40,7 @@ class Observer:
     planned: Callable[[Run], None] = lambda run: None
     progress: Callable[[Result, str], None] = lambda result, step: None
     finished: Callable[[Result], None] = lambda result: None
+    faulted: Callable[[Result], None] = lambda result: None  # with the result so far, of a check that goes on
 
 
 def run_path(run: Run, folder: Path) -> Path:
@@ -188,6 +189,11 @@ class _Supervisor:
         def show(step: str) -> None:
             self.observer.progress(task.result, step)
 
+        def keep_fault() -> None:
+            """A soak may be killed long before it ends."""
+            self.observer.faulted(task.result)
+            self.save()
+
         circumstances = Circumstances(
             seed=self.run.seed,
             inventory=self.run.inventory,
@@ -195,7 +201,7 @@ class _Supervisor:
             simulated=self.run.simulated,
             origin=self.origin,
         )
-        execution = Execution(task, self.evidence_files, on_step=show)
+        execution = Execution(task, self.evidence_files, on_step=show, on_first_fault=keep_fault)
         show("starting")
         return execution, self.pool.start(execution.job(circumstances), execution.receive)
 

@@ -151,11 +151,14 @@ class Agent:
             plan_sent = True
             self.send(RunPlanned(msgspec.Raw(encode_json(run))))
 
-        def finished(result: Result) -> None:
+        def show(result: Result, step: str) -> None:
+            self.send(StepStarted(result.name))
+
+        def report(result: Result) -> None:
             if plan_sent:  # the plan itself holds those that it ruled out
                 self._send_result(result)
 
-        observer = Observer(planned, lambda result, step: self.send(StepStarted(result.name)), finished)
+        observer = Observer(planned, show, finished=report, faulted=report)
         with temporary_folder() as folder:  # for evidence, without which the node still gets its verdict
             run = run_node(request.options, folder, observer=observer, cancel=cancel, node=request.node)
         if run.verdict != "fail":
