@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from helpers.bert_parts import english, invoke, train
@@ -21,10 +22,12 @@ from nodeproof.probes.recording import REPLAY_VARIABLE
 from nodeproof.records.inventory import PciGpu
 from nodeproof.support.writing import locked
 from nodeproof.train import checkpoint, folder
+from nodeproof.train.overlap import Overlap
 from nodeproof.train.shards import write_shard
 from nodeproof.workloads.bert import fitting
-from nodeproof.workloads.bert.examples import synthetic
+from nodeproof.workloads.bert.examples import Vocabulary, masked_example, synthetic
 from nodeproof.workloads.bert.shape import SIZES
+from nodeproof.workloads.bert.trainer import Trainer
 
 pytestmark = [
     pytest.mark.slow,
@@ -106,6 +109,25 @@ def test_a_ruinous_last_update_fails_and_leaves_the_checkpoint(tmp_path, rate):
     assert (outcome["verdict"], path.read_bytes() == content) == ("fail", True)
 
 
+@pytest.mark.parametrize("has_links", [True, False])
+def test_the_best_earlier_checkpoint_outlives_every_setback(tmp_path, monkeypatch, has_links):
+    def refuse(*_):
+        raise PermissionError
+
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    accuracies = {1: 0.1, 2: 0.1, 3: 0.3, 4: 0.05, 5: 0.2, 6: 0.2, 7: 0.4, 8: 0.0}
+    monkeypatch.setattr(Trainer, "accuracy", lambda trainer, _: (accuracies[trainer.optimiser.steps], 4))
+    (mine := tmp_path / "checkpoint.step1.safetensors").write_text("mine")
+    best = Path(train(*TINY, "--steps", "3", "--save-every", "1", "--out", tmp_path)["checkpoint"]).read_bytes()
+    for steps in (4, 6):
+        kept = Path(train("--resume", "--steps", steps, "--out", tmp_path)["earlier_checkpoint"])
+        assert (kept.name, kept.read_bytes() == best) == ("checkpoint.step3.safetensors", True)
+    train("--resume", "--steps", "8", "--out", tmp_path)
+    assert names(tmp_path)[:4] == ["checkpoint.safetensors", mine.name, "checkpoint.step7.safetensors", "result_0.txt"]
+    assert (state(tmp_path).steps, mine.read_text()) == (8, "mine")
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_signal_ends_an_evaluation_which_a_resumed_run_makes_up(tmp_path, ranks):
     flags = [*SAVING, "--steps", "1", "--eval-sequences", 10**9, "--ranks", ranks, "--out", tmp_path]
@@ -176,15 +198,35 @@ def test_a_bad_sequence_loses_no_training(tmp_path, flag):
     assert state(tmp_path / "out").steps >= 1
 
 
-@pytest.mark.parametrize("evaluation", ["none", "same", "copy", "other"])
+@pytest.mark.parametrize("evaluation", ["none", "same", "copy", "part", "other"])
 def test_only_held_out_accuracy_reaches_the_target(tmp_path, evaluation):
     training = shard(tmp_path / "a.hdf5")
     files = {"same": training, "copy": shutil.copy(training, tmp_path / "b.hdf5"), "other": shard(tmp_path / "c.h5", 1)}
+    write_shard(files.setdefault("part", tmp_path / "d.h5"), synthetic(57, 0)(0)[:8], 57)
     flags = ["--eval-shards", files[evaluation]] if evaluation in files else []
     outcome = train(*TINY, "--shards", training, *flags, "--steps", "3", "--target", "0.001")
     held_out = evaluation == "other"
     assert (outcome["accuracy"] > 0.001, outcome["accuracy_held_out"]) == (True, held_out)
     assert outcome["reached_target"] == ('"success"' in Path(outcome["log"]).read_text()) == held_out
+
+
+def test_a_resumed_run_knows_what_was_trained_on_before(tmp_path):
+    training = shard(tmp_path / "a.hdf5", blocks=40)
+    flags = ["--shards", training, "--eval-shards", shard(tmp_path / "b.hdf5", 1), "--out", (out := tmp_path / "out")]
+    assert train(*TINY, *flags, "--batch", "32", "--steps", "4")["accuracy_held_out"]
+    write_shard(first := tmp_path / "first.hdf5", synthetic(57, 0)(0)[:1], 57)
+    for steps in (5, 6):
+        assert not train("--resume", "--steps", steps, "--eval-shards", first, "--out", out)["accuracy_held_out"]
+
+
+@pytest.mark.parametrize(("length", "beyond_chance"), [(5, False), (250, True)])
+def test_a_repeat_counts_by_its_length_and_under_any_mask(length, beyond_chance):
+    words = np.arange(length) % 50 + 4
+    vocabulary = Vocabulary(size=57, start=1, separator=2, mask=3)
+    trained, tested = (masked_example(words, words, False, vocabulary, np.random.default_rng(n)) for n in (0, 1))
+    overlap = Overlap(lambda _: [trained], [tested, *synthetic(57, 1)(0)])
+    overlap(0)
+    assert (len(overlap.repeated), overlap.is_beyond_chance) == (1, beyond_chance)
 
 
 @pytest.mark.parametrize("sign", ["bus", "driver"])

@@ -12,6 +12,7 @@ from nodeproof.errors import InputError
 from nodeproof.support.writing import OwnFile
 from nodeproof.train.encoding import decode, encode
 from nodeproof.train.job import TrainOptions
+from nodeproof.train.overlap import SavedOverlap
 from nodeproof.train.pretrained import open_tensors
 from nodeproof.workloads.bert.packing import Place
 from nodeproof.workloads.bert.shape import Shape
@@ -31,6 +32,14 @@ class RunIdentity:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RatedCheckpoint:
+    name: str
+    steps: int
+    accuracy: float
+    measured_on: str  # only accuracies on the same sequences compare
+
+
+@dataclass(frozen=True, kw_only=True)
 class SavedState:
     setting: RunIdentity
     steps: int
@@ -38,6 +47,8 @@ class SavedState:
     places: list[Place]  # of every lane
     options: TrainOptions | None = None  # the first release saved none
     interrupted: bool = False
+    kept: RatedCheckpoint | None = None  # the best earlier one
+    overlap: SavedOverlap | None = None
 
 
 def _tensors(trainer: Trainer) -> dict[str, Tensor]:

@@ -28,8 +28,10 @@ class TrainingData:
     identity: str
     training: Source
     evaluation: Source
+    evaluation_identity: str
     evaluation_blocks: int
-    held_out: bool = True
+    training_blocks: int = 0  # in an epoch. Synthetic data has none.
+    held_out: bool = True  # as far as the files tell
 
     def evaluation_share(self, sequences: int, rank: int, ranks: int) -> Iterator[Example]:
         """This rank's part of the first so many sequences."""
@@ -84,6 +86,7 @@ def open_data(options: TrainOptions, files: TrainingFiles, shape: Shape) -> Trai
             identity="synthetic",
             training=source,
             evaluation=lambda number: source(_UNSEEN_BLOCK + number),
+            evaluation_identity="synthetic",
             evaluation_blocks=_UNSEEN_BLOCK,
         )
     from nodeproof.train.shards import Shards
@@ -97,6 +100,8 @@ def open_data(options: TrainOptions, files: TrainingFiles, shape: Shape) -> Trai
         identity=training.identity,
         training=training,
         evaluation=evaluation,
+        evaluation_identity=evaluation.identity,
         evaluation_blocks=evaluation.blocks,
+        training_blocks=training.blocks,
         held_out=not training.overlaps(evaluation),
     )

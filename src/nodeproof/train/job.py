@@ -85,4 +85,5 @@ class TrainResult:
     notice: str  # why it is no MLPerf result
     log: str
     checkpoint: str | None = None
+    earlier_checkpoint: str | None = None  # the most accurate of those that it has replaced
     shards: str | None = None  # those made from text

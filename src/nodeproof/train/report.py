@@ -15,6 +15,7 @@ def outcome_text(outcome: TrainResult) -> str:
         "Log": outcome.log,
         "Shards": outcome.shards,
         "Checkpoint": outcome.checkpoint,
+        "Best before": outcome.earlier_checkpoint,
     }
     lines = [f"{name:<11} {value}" for name, value in rows.items() if value]
     return "\n".join(map(printable, filter(None, [*lines, outcome.notice, outcome.message])))

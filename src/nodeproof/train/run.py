@@ -4,7 +4,9 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,7 @@ from nodeproof.train import folder
 from nodeproof.train.inputs import TrainingFiles, choose_shape, open_data, prepare_files
 from nodeproof.train.job import TrainOptions, TrainResult
 from nodeproof.train.log import MlperfLogWriter, notice_for, open_log
+from nodeproof.train.overlap import Overlap, SavedOverlap
 from nodeproof.train.ranks import DataParallelGroup
 from nodeproof.train.resuming import divide_batch, portable
 from nodeproof.workloads.bert import fitting
@@ -28,12 +31,13 @@ from nodeproof.workloads.bert.trainer import Step, Trainer
 from nodeproof.workloads.bert.weights import Weights
 
 if TYPE_CHECKING:
-    from nodeproof.train.checkpoint import RunIdentity, SavedState
+    from nodeproof.train.checkpoint import RatedCheckpoint, RunIdentity, SavedState
 
 Say = Callable[[str], None]
 _PROGRESS_SECONDS = 5
 _UNBROKEN_MICRO_BATCHES = 16  # on a GPU, where looking for a signal within a step means waiting for the device
 _RUINOUS_RISE = 5.0  # in the loss: the right tokens have become 150 times less likely
+_RATING_SEQUENCES = 256  # of the evaluation's, on which checkpoints are compared
 _CHECKPOINT_BYTES = 12  # for each parameter: its value and two moments
 
 
@@ -131,6 +135,10 @@ class _TrainingRun:
             all_reduce_sum=group.all_reduce_sum,
             before_micro_batch=self._heed_signal_within_step,
         )
+        self._eval_sequences = options.eval_sequences or (256 if precision == "fp32" else 10_000)
+        self._overlap = self._watch_overlap()
+        self._rated: RatedCheckpoint | None = None  # the checkpoint that the next save replaces
+        self._kept: RatedCheckpoint | None = None
         self._lanes = self._own_lanes()
         self._sound_steps = self._outcome.steps  # after which the weights were last found sound
         self._sound_loss = math.inf  # the lowest that sound weights have had
@@ -179,18 +187,40 @@ class _TrainingRun:
         self._group.all_reduce_sum(weights.values)  # the other ranks hold zeros
         return weights
 
+    def _watch_overlap(self) -> Overlap:
+        data = self._data
+        may_overlap = data.training_blocks and data.held_out
+        examples = data.evaluation_share(self._eval_sequences if may_overlap else 0, rank=0, ranks=1)
+        return Overlap(data.training, takewhile(lambda _: not self._cancel.is_set(), examples))
+
+    def _restore_overlap(self, state: "SavedState") -> None:
+        if state.overlap and state.overlap.evaluation == self._overlap.evaluation:
+            self._overlap.repeated.update(state.overlap.repeated)
+        elif self._data.held_out:  # another evaluation, so what was trained on is read again
+            read = len(state.places) * max(place.blocks for place in state.places)
+            numbers = range(self._group.rank, min(read, self._data.training_blocks), self._group.size)
+            for number in takewhile(lambda _: not self._cancel.is_set(), numbers):
+                with suppress(InputError):  # a bad block was never trained on
+                    self._overlap(number)
+
+    def _share_overlap(self) -> None:
+        if self._data.training_blocks:
+            self._overlap.repeated.update(*self._group.gather(list(self._overlap.repeated), list[int]))
+
     def _own_lanes(self) -> list[Lane]:
         lanes = self._global_batch // PACK_SEQUENCES
         places = self._restore().places if self._options.resume else [Place() for _ in range(lanes)]
         own = self._packs * self._accumulation
         indices = range(self._group.rank * own, (self._group.rank + 1) * own)
-        return [Lane(self._data.training, index, lanes, places[index]) for index in indices]
+        return [Lane(self._overlap, index, lanes, places[index]) for index in indices]
 
     def train(self, log: MlperfLogWriter, began: float) -> TrainResult:
         options = self._options
         outcome = self._outcome
         outcome.log = str(log.path)
         resumed_at = outcome.sequences
+        if options.resume and outcome.steps < options.steps:
+            self._rate_checkpoint()
         log.start(options, self._recipe, outcome, began)
         interval = options.eval_every or evaluation_interval(self._global_batch)
         finished = False
@@ -345,18 +375,19 @@ class _TrainingRun:
     def _evaluate(self, log: MlperfLogWriter) -> None:
         outcome = self._outcome
         try:
-            outcome.accuracy, self._evaluated = self._trainer.accuracy(self._evaluation_batches())
+            outcome.accuracy, self._evaluated = self._trainer.accuracy(self._evaluation_batches(self._eval_sequences))
         except _Abandoned:
             self._interrupt()
             return
-        outcome.reached_target = self._data.held_out and outcome.accuracy >= self._options.target
+        self._share_overlap()
+        outcome.accuracy_held_out = self._data.held_out and not self._overlap.is_beyond_chance
+        outcome.reached_target = outcome.accuracy_held_out and outcome.accuracy >= self._options.target
         log.accuracy(outcome.accuracy, outcome.sequences)
         self._say(f"step {outcome.steps}: masked-LM accuracy {outcome.accuracy:.4f}")
 
-    def _evaluation_batches(self) -> Iterator[list[Example]]:
+    def _evaluation_batches(self, wanted: int) -> Iterator[list[Example]]:
         """The ranks go in step, so that all leave at once. Some may have a batch more than others."""
         group = self._group
-        wanted = self._options.eval_sequences or (256 if self._outcome.precision == "fp32" else 10_000)
         examples = self._data.evaluation_share(wanted, group.rank, group.size)
         batches = batches_of(examples, self._packs * PACK_TOKENS)
         while True:
@@ -399,10 +430,26 @@ class _TrainingRun:
             self._sound_loss = min(self._sound_loss, loss)
             if self._options.keeps_weights:
                 self._save()
+                if not finished:
+                    self._rate_checkpoint()
         elif finished:
             self._fail(f"The loss had risen from {self._sound_loss:.3f} to {loss:.3f} after step {outcome.steps}")
         else:  # a spike may pass
             self._say(f"step {outcome.steps}: not saved, since the loss has risen to {loss:.3f}")
+
+    def _rate_checkpoint(self) -> None:
+        """While the weights are still those in the file."""
+        from nodeproof.train.checkpoint import RatedCheckpoint
+
+        wanted = min(self._eval_sequences, _RATING_SEQUENCES)
+        with suppress(_Abandoned):  # then no step follows, and so no save
+            accuracy, sequences = self._trainer.accuracy(self._evaluation_batches(wanted))
+            self._rated = RatedCheckpoint(
+                name=self._checkpoint.path.name,
+                steps=self._outcome.steps,
+                accuracy=accuracy,
+                measured_on=f"{sequences} of {self._data.evaluation_identity} {self._overlap.evaluation}",
+            )
 
     def _setting(self) -> "RunIdentity":
         from nodeproof.train.checkpoint import RunIdentity
@@ -413,8 +460,13 @@ class _TrainingRun:
 
     def _save(self) -> None:
         from nodeproof.train.checkpoint import SavedState, save_checkpoint
+        from nodeproof.train.earlier import keep_better
 
         outcome = self._outcome
+        self._share_overlap()
+        if self._rated and self._group.rank == 0:
+            self._kept = keep_better(self._checkpoint.path, self._rated, self._kept)
+            outcome.earlier_checkpoint = str(self._checkpoint.path.with_name(self._kept.name))
         places = self._group.gather([lane.place for lane in self._lanes], list[Place])
         state = SavedState(
             setting=self._setting(),
@@ -423,6 +475,8 @@ class _TrainingRun:
             places=[place for own in places for place in own],
             options=portable(self._options),
             interrupted=outcome.verdict == "incomplete",
+            kept=self._kept,
+            overlap=SavedOverlap(evaluation=self._overlap.evaluation, repeated=sorted(self._overlap.repeated)),
         )
         if self._group.rank == 0:
             save_checkpoint(self._checkpoint, self._trainer, state)
@@ -440,4 +494,6 @@ class _TrainingRun:
         self._outcome.steps = state.steps
         self._outcome.sequences = state.sequences
         self._outcome.checkpoint = str(path)
+        self._kept = state.kept
+        self._restore_overlap(state)
         return state
