@@ -75,7 +75,8 @@ def test_what_a_log_does_not_say_is_not_guessed(tmp_path):
 
 def test_ten_runs_give_a_score_unless_two_failed(tmp_path):
     for run, seconds in enumerate([100, *[600] * 4, *[660] * 4, 50]):
-        (tmp_path / f"result_{run}.txt").write_text(log_text(seconds, status="aborted" if run == 9 else "success"))
+        status = "aborted" if run == 9 else "success"
+        (tmp_path / f"result_{run}.txt").write_text(log_text(seconds, status=status, start=run))
     (score,) = report(tmp_path)["scores"]
     assert [score[key] for key in ("organisation", "platform", "runs", "seconds")] == ["Org", "1xBox", 10, 630]
     (tmp_path / "result_0.txt").write_text(log_text(status="aborted"))
@@ -94,6 +95,32 @@ def test_gathered_logs_of_two_systems_are_not_mixed(tmp_path):
     write_runs(tmp_path, [100] * 10, name="a{}.log", platform="a")
     write_runs(tmp_path, [200] * 10, name="b{}.log", platform="b")
     assert scored(tmp_path) == [100, 200]
+
+
+@pytest.mark.parametrize("difference", ["platform", "gpus", "batch"])
+def test_submitted_logs_of_two_systems_are_not_mixed(tmp_path, difference):
+    options = {"platform": {"platform": "b"}, "gpus": {"ranks": 8}, "batch": {}}[difference]
+    ours = write_runs(tmp_path, [100] * 5)
+    theirs = write_runs(tmp_path, [200] * 5, name="result_1{}.txt", **options)
+    for path in [*ours, *theirs]:
+        batch = 768 if difference == "batch" and path in theirs else 448
+        path.write_text(record("global_batch_size", batch, seconds=9) + "\n" + path.read_text())
+    assert scored(tmp_path) == []
+
+
+def test_a_run_that_lost_a_line_or_died_early_stays_in_its_result(tmp_path):
+    paths = write_runs(tmp_path, [100] * 10, ranks=64)
+    paths[0].write_text(record("submission_benchmark", "bert"))
+    paths[1].write_text(log_text(100, ranks=63, start=1))
+    assert scored(tmp_path) == [100]
+
+
+@pytest.mark.parametrize(("runs", "expected"), [(5, []), (10, [10])])
+def test_a_copy_is_no_further_run(tmp_path, runs, expected):
+    for path in write_runs(tmp_path, [100] * runs):
+        path.with_suffix(".txt.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.with_stem(f"{path.stem}_copy").write_bytes(path.read_bytes())
+    assert [score["runs"] for score in report(tmp_path)["scores"]] == expected
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ class TrainingLog:
     notice: str
     started_ms: float  # since 1970
     scaling_factor: float  # of its folder's score
+    global_batch: float | None
 
 
 @dataclass
@@ -94,6 +95,7 @@ def read_log(path: Path) -> TrainingLog:
         notice=content.text(NOTICE_KEY),
         started_ms=min(event.time_ms for event in content.events.values()),
         scaling_factor=_scaling_factor(path.parent / SCALING_FILE),
+        global_batch=content.number("global_batch_size"),
     )
 
 

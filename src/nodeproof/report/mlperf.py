@@ -5,7 +5,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from nodeproof.ingest.mlperf import RATED_BENCHMARK, TrainingLog
-from nodeproof.report.mlperf_scores import REQUIRED_RUNS, results, score_of
+from nodeproof.report.mlperf_scores import REQUIRED_RUNS, results, score_of, without_copies
 from nodeproof.report.tables import TableReport
 
 
@@ -59,6 +59,8 @@ def _score_note(runs: list[TrainingLog]) -> str:
 
 def _notes(logs: Sequence[TrainingLog]) -> list[str]:
     notes = [_score_note(runs) for runs in results(logs) if len(runs) > 1]
+    if copies := len(logs) - len(without_copies(logs)):
+        notes.append(f"{copies} of the logs are copies of others. A score counts each run once.")
     notes += [f"{log.path}: {log.notice}" for log in logs if log.notice]
     notes += [f"{log.path}: it does not tell how many GPUs ran." for log in logs if log.gpus is None]
     notes += [f"{log.path}: only BERT logs give a rate." for log in logs if log.benchmark != RATED_BENCHMARK]

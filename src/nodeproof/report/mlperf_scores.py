@@ -4,7 +4,8 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from nodeproof.ingest.mlperf import TrainingLog
@@ -19,6 +20,8 @@ _BENCHMARKS_BY_RUNS = {
 }
 REQUIRED_RUNS = {name: runs for runs, names in _BENCHMARKS_BY_RUNS.items() for name in names.split()}
 _DROPPED_RUNS = {"unet3d": 4}  # at each end. The others drop one.
+_SYSTEM = attrgetter("organisation", "platform", "division", "global_batch")
+_LOST_LINES = 0.1  # GPUs are counted by their lines, and a log may lack a few
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,24 +36,41 @@ class Score:
 
 
 def results(logs: Sequence[TrainingLog]) -> Iterator[list[TrainingLog]]:
-    """The runs of each result. A result is a folder, since unedited logs all name the same platform."""
+    """The runs of each result. A result is one system's runs in one folder."""
     folders: dict[tuple[Path, str], list[TrainingLog]] = defaultdict(list)
     for log in logs:
         if not log.notice:
             folders[Path(log.path).parent.resolve(), log.benchmark].append(log)
     for runs in folders.values():
-        if submitted := [log for log in runs if Path(log.path).match("result_*.txt*")]:
-            yield submitted  # any other log there is a launcher's copy
-        else:
-            yield from _by_system(runs)
+        submitted = [log for log in runs if Path(log.path).match("result_*.txt*")]  # any other is a launcher's copy
+        yield from _by_system(without_copies(submitted or runs))
 
 
-def _by_system(logs: list[TrainingLog]) -> Iterator[list[TrainingLog]]:
-    """Logs that were gathered under other names may come from several systems."""
-    systems: dict[tuple[str, str], list[TrainingLog]] = defaultdict(list)
+def without_copies(logs: Sequence[TrainingLog]) -> list[TrainingLog]:
+    """No two runs start in the same millisecond and last equally long."""
+    runs: dict[TrainingLog, TrainingLog] = {}
     for log in logs:
-        systems[log.organisation, log.platform].append(log)
-    yield from systems.values()
+        runs.setdefault(replace(log, path=""), log)
+    return list(runs.values())
+
+
+def _by_system(logs: list[TrainingLog]) -> list[list[TrainingLog]]:
+    systems: list[list[TrainingLog]] = []
+    for log in sorted(logs, key=lambda log: log.status == "unfinished"):  # those tell least about their system
+        same = next((runs for runs in systems if _share_a_system(runs[0], log)), None)
+        if same is None:
+            systems.append([log])
+        else:
+            same.append(log)
+    return systems
+
+
+def _share_a_system(one: TrainingLog, other: TrainingLog) -> bool:
+    """Unedited logs have a placeholder for a name, so the size of the job must agree too."""
+    if one.gpus and other.gpus and not math.isclose(one.gpus, other.gpus, rel_tol=_LOST_LINES):
+        return False
+    pairs = zip(_SYSTEM(one), _SYSTEM(other), strict=True)
+    return all(ours == theirs for ours, theirs in pairs if ours and theirs)
 
 
 def score_of(runs: list[TrainingLog]) -> Score | None:
