@@ -121,6 +121,23 @@ def test_a_rule_that_selects_nothing_is_bad_input_and_the_file_is_still_written(
     assert Path("o/diagnosis_summary.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("others", "status"),
+    [
+        ({}, 2),
+        ({"m": rule("multi_rules", "lambda l:l['r']>0", store=True)}, 2),
+        ({"m": rule("multi_rules", "lambda l:1>2")}, 2),
+        ({"other": rule(criteria="lambda x:x<0")}, 3),
+        ({"other": rule(criteria="lambda x:x>0")}, 0),
+        ({"m": rule("multi_rules", "lambda l:sum(l.values())>9")}, 0),
+        ({"m": rule("multi_rules", "lambda l:l['r']>9", store=True), "n": rule("multi_rules", "lambda l:l['m']>0")}, 0),
+    ],
+)
+def test_a_stored_rule_that_nothing_reads_passes_no_node(diagnose, others, status):
+    assert diagnose({"r": rule(criteria="lambda x:x>0", store=True), **others}).status == status
+    assert Path("o/diagnosis_summary.json").exists()
+
+
 def test_a_summary_or_a_baseline_of_nothing_is_no_success(sb):
     of = {"statistics": "mean", "categories": "B"}
     summarise = ("result", "summary", "-d", "raw.jsonl", "-r", "rules.yaml")

@@ -41,6 +41,7 @@ class Results:
         self.column = {metric: index for index, metric in enumerate(self.metrics)}
         self.warnings: list[str] = []
         self.incomplete = False  # one of the warnings is of something that the output should have covered
+        self.can_reject = True  # false for diagnosis rules that only store
         self.idle_rules: list[str] = []  # they select no metric at all
         self._by_benchmark = _by_benchmark(self.metrics)
         first: dict[str, int] = {}
@@ -65,10 +66,12 @@ class Results:
             log.error(f"{len(self.damage):,} line(s) could not be used in full, so the output is incomplete")
         if self.idle_rules:
             log.error(f"these rules select no metric, and so test nothing: {first_few(self.idle_rules)}")
+        if not self.can_reject:
+            log.error("no rule can reject a node. Remove `store: true`, or read the stored rule in a multi_rules")
         if strict and (rejected or self.warnings):
             log.error("--strict turns rejected nodes and warnings into a failure")
             return FAULT
-        if self.idle_rules:
+        if self.idle_rules or not self.can_reject:
             return BAD_INPUT
         return INCOMPLETE if self.damage or self.incomplete else 0
 

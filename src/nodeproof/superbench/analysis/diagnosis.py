@@ -23,6 +23,7 @@ class AppliedRule:
     metrics: list[str]
     columns: NDArray[np.intp]
     baselines: Floats | None = None  # for a variance rule
+    reads: set[str] = field(default_factory=set)  # the stored rules that a multi_rules looks at
     unmatched: list[str] = field(default_factory=list)  # patterns of a failure check
     violations: NDArray[np.bool_] = field(default_factory=lambda: np.zeros((0, 0), bool))  # nodes by metrics
     counts: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))
@@ -48,8 +49,21 @@ class RuleDiagnosis:
     rejections: list[Rejection]  # in the order of the report
 
 
+class _Stored(dict[str, Any]):
+    """What rules have stored, by their names. It notes which of them are read."""
+
+    reads: set[str]
+
+    def __getitem__(self, name: str) -> Any:
+        self.reads.add(name)
+        return super().__getitem__(name)
+
+    def values(self) -> Any:
+        return [self[name] for name in self]
+
+
 def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, Any]) -> RuleDiagnosis:
-    stored: dict[str, Any] = {}
+    stored = _Stored()
     undecided: dict[str, NDArray[np.bool_]] = {}
     applied = []
     rejected = np.zeros(len(results.nodes), bool)
@@ -65,6 +79,7 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
             continue
         with rule.at_its_line():
             if rule.function == "multi_rules":
+                stored.reads = step.reads
                 step.counts = np.broadcast_to(rule.criteria(stored), rejected.shape).astype(np.intp)
                 undecided[rule.name] = rule.criteria.undecided(stored)
             else:
@@ -80,9 +95,27 @@ def diagnose(results: Results, rules: list[DiagnosisRule], baseline: dict[str, A
         for name, where in undecided.items()
         for row in np.flatnonzero(where & ~rejected & ~results.empty)
     )
+    _account_for_unread(applied, results, ~rejected)
     rejections = [_explain(row, results, applied) for row in np.flatnonzero(rejected).tolist()]
     rejections.sort(key=lambda rejection: (rejection.categories, rejection.details), reverse=True)
     return RuleDiagnosis(results, applied, rejections)
+
+
+def _account_for_unread(applied: list[AppliedRule], results: Results, accepted: NDArray[np.bool_]) -> None:
+    """A stored rule decides nothing unless a rule that rejects reads it, at first hand or through others."""
+    deciding: set[str] = set()
+    for step in reversed(applied):
+        rule = step.rule
+        looks_at_data = rule.function != "multi_rules" or step.reads
+        if looks_at_data and (not rule.store or rule.name in deciding):
+            deciding |= {rule.name, *step.reads}
+    results.can_reject = bool(deciding)
+    results.incomplete |= results.warn_of(
+        f"{results.nodes[row]} is accepted against the rule {step.rule.name}, which is stored and never read"
+        for step in applied
+        if step.rule.criteria and step.rule.name not in deciding
+        for row in np.flatnonzero(accepted & (step.counts > 0))
+    )
 
 
 def _rejects_for_absence(rule: DiagnosisRule) -> bool:
