@@ -6,6 +6,7 @@ import pytest
 
 from nodeproof.errors import InputError
 from nodeproof.superbench.benchmarks import items_of
+from nodeproof.superbench.config.environment import HANDOVER_VARIABLE, handover
 from nodeproof.superbench.config.load import load_config
 
 TEXT = """\
@@ -56,6 +57,36 @@ def test_a_secret_that_env_spells_out_is_saved_as_a_reference(tmp_path):
     config = load(tmp_path, "superbench.env={HF_TOKEN: dummy123, NCCL_DEBUG: INFO}", f"{modes}.env.API_KEY=dummy456")
     assert config.env == {"HF_TOKEN": "dummy123", "NCCL_DEBUG": "INFO"}
     assert "dummy" not in config.text and "${oc.env:API_KEY}" in config.text and "INFO" in config.text
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "env.PIP_INDEX_URL=https://me:s3cr3t@pypi.example/simple",
+        "env.DB_PASSWORD=737373",
+        "env={A-TOKEN: s3cr3t-1, A_TOKEN: s3cr3t-2}",
+        "env.A=${oc.env:NOPE,https://me:s3cr3t@pypi.example}",
+        "env.A_TOKEN=${oc.env:NOPE,s3cr3t}",
+        "benchmarks.kernel-launch.modes.0.prefix=HF_TOKEN=s3cr3t-3 numactl -N {proc_rank}",
+        "benchmarks.kernel-launch.parameters={hf_token: s3cr3t-4, urls: ['https://a.example/b?sig=s3cr3t']}",
+    ],
+)
+def test_no_secret_is_saved_and_a_rank_gets_each(tmp_path, monkeypatch, override):
+    config = load(tmp_path, f"superbench.{override}")
+    assert "s3cr3t" not in config.text and "737373" not in config.text
+    monkeypatch.setenv(HANDOVER_VARIABLE, handover(config.environment)[HANDOVER_VARIABLE])
+    again = load(tmp_path, text=config.text)
+    assert (again.entries, again.env) == (config.entries, config.env)
+
+
+def test_what_is_no_secret_is_saved_as_it_is(tmp_path):
+    config = load(
+        tmp_path,
+        "superbench.env={HF_TOKEN: $MINE, HF_HUB_DISABLE_IMPLICIT_TOKEN: 1, INDEX: 'https://pypi.example/simple'}",
+        "superbench.benchmarks.kernel-launch.parameters.num_key_value_heads=8",
+        "superbench.benchmarks.kernel-launch.modes.0.prefix=HF_TOKEN=$MINE numactl",
+    )
+    assert "oc.env" not in config.text
 
 
 def test_a_time_out_that_superbench_would_raise_is_named(sb):

@@ -73,6 +73,42 @@ def test_references_beside_the_shells_text(text, expected):
     assert resolved(text) == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "${oc.env:NOPE,${oc.env:SECRET}}",
+        "a ${oc.env:NOPE,'b ${oc.env:NOPE,${oc.env:SECRET}}'} c",
+        "${oc.env:${var.name}}",
+        "${oc.env:${oc.env:NOPE,${var.name}}}",
+        "${oc.env:NOPE,${var.awkward}}",
+        "${oc.env:NOPE,${var.nothing}}",
+        "${oc.env:NOPE,'{rank}'}",
+        "${oc.decode:${oc.env:SECRET}}",
+        "${oc.decode:${var.secret}}",
+        "${oc.decode:'[${oc.env:SECRET}, 2]'}",
+        "${oc.decode:'{a: ${var.name}}'}",
+        "${oc.select:var.absent,${oc.env:SECRET}}",
+        "${oc.select:var.${oc.env:WHICH},0}",
+        "${var.${oc.env:WHICH}}",
+        "${var[${var.which}]}",
+    ],
+)
+def test_nested_references_give_what_omegaconf_gives_and_save_no_secret(monkeypatch, text):
+    monkeypatch.setenv("SECRET", "987654321")
+    monkeypatch.setenv("WHICH", "secret")
+    var = {"name": "SECRET", "secret": "${oc.env:SECRET}", "which": "name", "awkward": "it's, {a} \\", "nothing": None}
+    content = {"var": var, "text": text}
+    expected = OmegaConf.to_container(OmegaConf.create(content), resolve=True)["text"]
+    saved = escaped(ConfigTree(content).savable("text"))
+    assert ConfigTree(content).resolved("text") == resolved(saved) == expected
+    assert "987654321" not in str(saved)
+
+
+@pytest.mark.parametrize("text", ["${oc.env:A,${B}}", "${a.${b}}", "${${a}}", r"\${oc.env:A,\${B}}"])
+def test_text_that_looks_like_nested_references_is_saved_as_text(text):
+    assert resolved(escaped(text)) == text
+
+
 @pytest.mark.parametrize("text", ["${HOME}", "${A:-1}", "${A// /_}", "${}"])
 def test_a_shell_variable_that_is_not_escaped_stops_only_an_enabled_entry(tmp_path, text):
     entries = f"    good: {{enable: true}}\n    bad: {{modes: [{{prefix: '{text}'}}]}}\n"

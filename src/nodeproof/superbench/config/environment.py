@@ -3,17 +3,21 @@
 import json
 import os
 import re
+from functools import reduce
 from typing import Any
 
 from nodeproof.superbench.hiding import hide
-from nodeproof.support.secrets import names_a_secret
 
 HANDOVER_VARIABLE = "NODEPROOF_SB_ENVIRONMENT"
-EnvironmentValues = dict[str, str | None]  # by the text of each reference
+EnvironmentValues = dict[str, Any]  # by the text of each reference
 
 _REFERENCE = re.compile(r"\$\{\s*oc\.env\s*:")
 _MARK = "$\ue000{"  # OmegaConf and the escaping of a saved config both pass over it
-DEFERRED = re.compile(re.escape(_MARK) + r"[^{}]*\}")
+# What stands between a pair of braces, in which eight more pairs may be nested.
+BRACED = reduce(lambda inner, _: rf"(?:[^{{}}]|\{{{inner}\}})*+", range(8), r"[^{}]*+")
+DEFERRED = re.compile(rf"({re.escape(_MARK)}{BRACED}\}})")
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
+_SPECIAL = re.compile(r"(?<!\\)(\\*)('|\$\{|\Z)")  # in OmegaConf's quoted text
 
 
 def is_environment_reference(reference: str) -> bool:
@@ -28,30 +32,31 @@ def restored(text: str) -> str:
     return text.replace(_MARK, "${")
 
 
-def without_plain_secrets(content: Any, values: EnvironmentValues, section: str = "") -> Any:
-    """A secret that `env` spells out, as after `-C superbench.env.TOKEN=$TOKEN`, becomes a reference in `values`."""
-    if isinstance(content, list):
-        return [without_plain_secrets(item, values) for item in content]
-    if not isinstance(content, dict):
-        return content
-    if section == "env":
-        return {name: _as_reference(name, value, values) for name, value in content.items()}
-    return {name: without_plain_secrets(item, values, name) for name, item in content.items()}
+def deferred_call(resolver: str, *arguments: Any) -> str:
+    """A reference whose arguments are resolved, but for those that wait themselves."""
+    return f"{_MARK}{resolver}:{','.join(map(_argument, arguments))}}}"
 
 
-def _as_reference(name: str, value: Any, values: EnvironmentValues) -> Any:
-    is_plain = isinstance(value, str) and value and not value.startswith("$") and not DEFERRED.search(value)
-    if not (is_plain and name.isidentifier() and names_a_secret(name)):
-        return value
-    reference = f"${{oc.env:{name}}}"
-    values.setdefault(reference, value)
-    hide(value, reference)
-    return deferred(reference)
+def _argument(value: Any) -> str:
+    if value is None or isinstance(value, bool | int | float):
+        return json.dumps(value)
+    text = str(value)
+    if DEFERRED.fullmatch(text) or (text.isidentifier() and text.isascii() and text.lower() not in _KEYWORDS):
+        return text
+    parts = DEFERRED.split(text)
+    parts[::2] = [_SPECIAL.sub(_escape, part) for part in parts[::2]]
+    return f"'{''.join(parts)}'"
+
+
+def _escape(found: re.Match[str]) -> str:
+    backslashes, special = found.groups()
+    return 2 * backslashes + (special and "\\" + special)
 
 
 def hide_values(values: EnvironmentValues) -> None:
     for reference, value in values.items():
-        hide(value or "", reference)
+        if not isinstance(value, bool | None):
+            hide(str(value), reference)
 
 
 def handover(values: EnvironmentValues) -> dict[str, str]:

@@ -13,7 +13,8 @@ from msgspec import Meta
 
 from nodeproof.errors import InputError, unknown_name
 from nodeproof.superbench.config.document import ROOT, as_names, read_document
-from nodeproof.superbench.config.environment import EnvironmentValues, without_plain_secrets
+from nodeproof.superbench.config.environment import EnvironmentValues
+from nodeproof.superbench.config.plain_secrets import without_plain_secrets
 from nodeproof.superbench.log import log
 from nodeproof.support.yaml_file import YamlDocument, as_mapping
 
@@ -193,7 +194,7 @@ def _mode(entry: str, values: dict[str, Any]) -> Any:
     mode = _converted(values, Mode, entry)
     for name, value in _variables(mode.env).items():
         if mode.name == "mpi" and not isinstance(value, str | None):
-            log.warning(f"{entry}: in an mpi mode {name} keeps the node's own value. To set it, put {value} in quotes")
+            log.warning(f"{entry}: in an mpi mode {name} keeps the node's own value. To set it, put it in quotes")
             mode.env[name] = None
     return msgspec.to_builtins(mode)
 

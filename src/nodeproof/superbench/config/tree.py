@@ -19,6 +19,7 @@ from omegaconf.errors import (
     OmegaConfBaseException,
     UnsupportedInterpolationType,
 )
+from omegaconf.resolvers import oc
 
 from nodeproof.errors import InputError
 from nodeproof.superbench.config import environment
@@ -34,9 +35,14 @@ _LOOK_UPS = 2000
 _LOOK_UPS_FOR_EACH = 4
 _TOO_LARGE = "its references form a circle, or expand beyond the limit"
 _SHELL_HINT = r"For the shell's variable, write \${NAME}"
+# How a reference that holds braces starts, where it is not the shell's `${A:-${B}}`: with a resolver, or with a key.
+_NESTING = r"(?=\s*oc\.[\w.]+\s*:|(?:[\w-]*[.\[][\w.\[\]-]*)?\\*\$\{)"
 # Any backslashes, "${", and the rest of a reference if there is one: `${{HOME}}` and a lone `${` have none.
-_OPENING = re.compile(r"(?<!\\)(\\*)\$\{([^{}]*\})?")
-_COUNTED = re.compile(r"\$\{nodeproof\.counted:(\$\{[^{}]*\})\}")
+_OPENING = re.compile(rf"(?<!\\)(\\*)\$\{{([^{{}}]*\}}|{_NESTING}{environment.BRACED}\}})?")
+_SAVABLE = re.compile(f"{_OPENING.pattern}|{environment.DEFERRED.pattern}")
+_COUNTED = re.compile(rf"\$\{{nodeproof\.counted:(\$\{{{environment.BRACED}\}})\}}")
+# A call that may have to wait for the environment, and before it the key of which it is a part, if any.
+_CALL = re.compile(r"(\$\{(?:\s*oc\.select\s*:)?[\w.\[\] -]*)?\$\{\s*oc\.(env|decode)\s*:")
 
 
 class ConfigTree:
@@ -85,15 +91,16 @@ class ConfigTree:
         with self._resolving():
             return _map_texts(content, self._filled)
 
-    def _filled(self, text: str) -> str | None:
+    def _filled(self, text: str) -> Any:
         if environment.DEFERRED.fullmatch(text):  # alone, its default may be null
             return self._variable(text)
         return environment.DEFERRED.sub(lambda found: str(self._variable(found[0])), text)
 
-    def _variable(self, deferred: str) -> str | None:
+    def _variable(self, deferred: str) -> Any:
         reference = environment.restored(deferred)
         if reference not in self.environment:
-            self.environment[reference] = OmegaConf.create([reference])[0]
+            looked_up: Any = OmegaConf.to_container(OmegaConf.create([reference]), resolve=True)
+            self.environment[reference] = looked_up[0]
             environment.hide_values(self.environment)
         self._add_size(self.environment[reference])
         return self.environment[reference]
@@ -102,7 +109,7 @@ class ConfigTree:
         """The same with the overrides, but with its references left as they are."""
         with self._resolving():
             section: Any = OmegaConf.to_container(OmegaConf.masked_copy(self._node(key[:-1]), key[-1]))
-        return _map_texts(section.get(key[-1]), lambda text: _COUNTED.sub(r"\1", text))
+        return _map_texts(section.get(key[-1]), _as_written)
 
     def _node(self, key: tuple[str, ...]) -> Any:
         node = self._root
@@ -149,6 +156,8 @@ class ConfigTree:
         with warnings.catch_warnings(action="ignore"):  # 2.4 prefers a name that means something else in 2.3
             OmegaConf.register_new_resolver("nodeproof.counted", self._counted, replace=True)
             OmegaConf.register_new_resolver("nodeproof.malformed", _refuse_malformed, replace=True)
+            OmegaConf.register_new_resolver("nodeproof.oc.env", _read_later, replace=True)
+            OmegaConf.register_new_resolver("nodeproof.oc.decode", _decode, replace=True)
 
     def _counted(self, value: Any) -> Any:
         """Each reference's value passes through here."""
@@ -166,10 +175,17 @@ def escaped(content: Any) -> Any:
     """Savable content in the form that gives itself when it is read again."""
 
     def escape(text: str) -> str:
-        text = _OPENING.sub(lambda found: "\\" + found[0] if found[2] else found[0], text)
-        return environment.restored(text)
+        return _SAVABLE.sub(rewrite, text)
+
+    def rewrite(found: re.Match[str]) -> str:
+        backslashes, rest, _ = found.groups()
+        return backslashes + r"\${" + escape(rest) if rest else environment.restored(found[0])
 
     return _map_texts(content, escape)
+
+
+def _as_written(text: str) -> str:
+    return _COUNTED.sub(r"\1", text).replace("${nodeproof.oc.", "${oc.")
 
 
 def _override_value(key: str, text: str) -> Any:
@@ -186,7 +202,7 @@ def _override_value(key: str, text: str) -> Any:
     return _map_texts(value, _for_omegaconf)
 
 
-def _map_texts(value: Any, change: Callable[[str], str | None]) -> Any:
+def _map_texts(value: Any, change: Callable[[str], Any]) -> Any:
     """A copy in which each user of an anchor has values of its own. Keys and dates become texts."""
     if isinstance(value, dict):
         return {str(key): _map_texts(item, change) for key, item in value.items()}
@@ -203,16 +219,27 @@ def _for_omegaconf(text: str) -> str:
         if rest is None:
             return 2 * backslashes + r"\${"
         if backslashes:  # the last one is the escape, and the others are the shell's
-            return 2 * backslashes[1:] + r"\${" + rest
+            return 2 * backslashes[1:] + r"\${" + _for_omegaconf(rest)
         try:
             OmegaConf.create([found[0]])
         except GrammarParseError:  # it must not stop the entries that do not use it
             return "${nodeproof.malformed:}"
-        if environment.is_environment_reference(found[0]):
+        if environment.is_environment_reference(found[0]) and "{" not in rest:
             return environment.deferred(found[0])
-        return f"${{nodeproof.counted:{found[0]}}}"
+        reference = _CALL.sub(lambda call: call[0] if call[1] else f"${{nodeproof.oc.{call[2]}:", found[0])
+        return f"${{nodeproof.counted:{reference}}}"
 
     return _OPENING.sub(rewrite, text)
+
+
+def _read_later(*arguments: Any) -> str:
+    return environment.deferred_call("oc.env", *arguments)
+
+
+def _decode(text: Any, *, _parent_: Any, _node_: Any) -> Any:
+    if environment.DEFERRED.search(str(text)):
+        return environment.deferred_call("oc.decode", text)
+    return oc.decode(text, _parent_, _node_)
 
 
 def _refuse_malformed() -> NoReturn:
