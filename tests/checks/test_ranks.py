@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from contextlib import nullcontext
 
 import pytest
 from helpers.heard import Heard
@@ -52,7 +51,7 @@ def train_failing(ranks, error, monkeypatch):
             raise error
         time.sleep(600)
 
-    training.run_data_parallel(work, ranks, lambda: nullcontext(threading.Event()))
+    training.run_data_parallel(work, ranks, cpu=True, cancel=threading.Event())
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

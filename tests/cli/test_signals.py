@@ -39,7 +39,8 @@ def test_an_interrupted_check_leaves_no_temporary_folder(tmp_path, number):
 
 @contextmanager
 def running(command, variables=None, **streams):
-    with subprocess.Popen(command, env=environment(**variables or {}), **streams) as process:
+    heeding = ["env", "--default-signal=HUP,INT", *command]  # the tests themselves may run under nohup
+    with subprocess.Popen(heeding, env=environment(**variables or {}), **streams) as process:
         try:
             yield process
         finally:

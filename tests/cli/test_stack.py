@@ -34,10 +34,9 @@ def test_status_and_json(text, status, verdict, cause):
 def test_text_names_the_line_and_the_fix_and_stays_text():
     done = nodeproof("stack", "-", "--driver", "535.54.03", "--gpu", "H100", input="torch==1.13.1 # \x1b[2J")
     assert done.stdout.startswith("WILL NOT RUN on H100 with driver 535.54.03 (no-kernel-image)")
-    assert (
-        "standard input, line 1: torch==1.13.1 # \\x1b[2J" in done.stdout
-        and "pip install torch==2.0.1+cu118" in done.stdout
-    )
+    assert "standard input, line 1: torch==1.13.1\n" in done.stdout
+    assert "pip install torch==2.0.1+cu118" in done.stdout
+    assert "\x1b" not in done.stdout
 
 
 def test_a_failure_is_not_followed_by_an_all_clear(tmp_path):

@@ -72,9 +72,8 @@ def test_the_example_s_rules_pass_its_own_baseline_and_catch_a_slow_node(sb, tmp
     rows = [healthy | {"node": "a"}, healthy | {"node": "b", "cublaslt-gemm/bf16_0_8192_8192_8192_flops": 600}]
     (tmp_path / "d.jsonl").write_text("\n".join(map(json.dumps, rows)))
     files = ["-d", "d.jsonl", "-r", example / "rules.yaml", "-b", example / "h100-baseline.json"]
-    assert (
-        sb("result", "diagnosis", *files, "--strict", "--output-file-format", "json", "--output-dir", ".").status == 0
-    )
+    done = sb("result", "diagnosis", *files, "--output-file-format", "json", "--output-dir", ".")
+    assert (done.status, "warning" in done.errors) == (0, False)
     assert [row["index"] for row in json.loads((tmp_path / "diagnosis_summary.json").read_text())] == ["b"]
 
 

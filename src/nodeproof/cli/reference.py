@@ -1,7 +1,6 @@
 """Write the manual's generated pages: python -m nodeproof.cli.reference docs/reference"""
 
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,7 @@ from nodeproof.catalog.findings import findings_by_topic
 from nodeproof.cli.app import build_app
 from nodeproof.cli.listing import reference_page
 from nodeproof.suite.registry import all_checks
-from nodeproof.superbench.benchmarks import BENCHMARKS
-from nodeproof.superbench.benchmarks.spec import Benchmark
-from nodeproof.superbench.codes import ReturnCode
+from nodeproof.superbench.benchmarks.listing import superbench_page
 
 
 def commands_page() -> str:
@@ -45,27 +42,6 @@ def findings_page() -> str:
     for topic, meanings in findings_by_topic().items():
         blocks += [f"## {topic}", "\n".join(f"- `{code}`: {meaning}" for code, meaning in meanings.items())]
     return _page(blocks)
-
-
-def superbench_page() -> str:
-    """Benchmarks of which the same is said share an entry."""
-    runnable = defaultdict[str, list[str]](list)
-    unavailable = defaultdict[str, list[str]](list)
-    for name, benchmark in sorted(BENCHMARKS.items()):
-        if benchmark.run is None:
-            unavailable[benchmark.how].append(name)
-        else:
-            runnable[_what_runs(benchmark)].append(name)
-    return _page(
-        [
-            "# SuperBench's benchmarks",
-            f"Generated from the table of all {len(BENCHMARKS)} names.",
-            "## What runs",
-            _folded_list(runnable),
-            f"## Unavailable: return code {ReturnCode.UNSUPPORTED}",
-            _folded_list(unavailable),
-        ]
-    )
 
 
 PAGES: dict[str, Callable[[], str]] = {
@@ -111,23 +87,6 @@ def _usage(parameter: Any) -> str:
         return f"`{parameter.metavar or parameter.name.upper()}`"
     flag = parameter.opts[0]
     return f"`{flag} {parameter.metavar}`" if parameter.metavar else f"`{flag}`"
-
-
-def _what_runs(benchmark: Benchmark) -> str:
-    sentences = [f"{benchmark.how}."]
-    if benchmark.programs:
-        sentences.append("You install the program.")
-    if benchmark.caveat:
-        sentences.append(f"**Not comparable:** {benchmark.caveat}.")
-    return " ".join(sentences)
-
-
-def _folded_list(names_by_text: dict[str, list[str]]) -> str:
-    entries = []
-    for text, names in names_by_text.items():
-        quoted = ", ".join(f"`{name}`" for name in names)
-        entries.append(f"- {quoted}: {text}")
-    return "\n".join(entries)
 
 
 def _page(blocks: list[str]) -> str:
