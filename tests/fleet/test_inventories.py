@@ -159,6 +159,68 @@ def test_a_password_is_read_as_typed_and_never_shown(load, text, password):
     assert host.password == password and "password" not in repr(host)
 
 
+def test_values_and_names_that_a_listing_wraps(load):
+    def listing(**variables):
+        return json.dumps({"_meta": {"hostvars": {"a": variables}}, "gpus": {"hosts": [{"__ansible_unsafe": "a"}]}})
+
+    vault = {"__ansible_vault": "$ANSIBLE_VAULT;1.1;AES256\n61"}
+    unsafe = listing(ansible_host={"__ansible_unsafe": "10.0.0.5"}, ansible_password={"__ansible_unsafe": "p{{w"})
+    assert load(unsafe) == {"a": Host(name="a", address="10.0.0.5", password="p{{w")}
+    assert load(listing(ansible_password=vault, token=vault)) == {"a": Host(name="a", address="a")}
+    with pytest.raises(InputError, match="ansible_host holds a vault"):
+        load(listing(ansible_host=vault))
+
+
+@pytest.mark.parametrize("value", ["{{ address }}", "[10.0.0.5]", "{v4: 10.0.0.5}"])
+def test_an_address_that_is_not_one_value_is_not_dropped(load, value):
+    with pytest.raises(InputError, match="line 4: ansible_host must be one value"):
+        load(f"all:\n  hosts:\n    a:\n      ansible_host: {value}")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "      beta:\n        ansible_user: x",
+        "      gpu2:\n        rack: 3",
+        "      gpu[2:4]: {rack: 3}",
+        "      beta.lab: {rack: 3}",
+        "  vars: {gpu2: }",
+        "  vars: {children: {rack: {hosts: {gpu2: }}}}",
+        "  children: {gpu2: }",
+        "  children: {10.0.0.2: }",
+        "gpu2:",
+    ],
+)
+def test_a_host_in_the_wrong_place_is_refused(load, ending):
+    with pytest.raises(InputError, match=r"line 5: \S+ looks like a host"):
+        load(f"all:\n  hosts:\n    alpha.lab:\n    gpu1:\n{ending}")
+
+
+@pytest.mark.parametrize("ending", ["      beta:", "  vars: {beta: }", "  children: {beta: }"])
+def test_a_blank_name_that_may_be_a_host_is_pointed_out(load, capsys, ending):
+    assert list(load(f"all:\n  hosts:\n    alpha:\n{ending}")) == ["alpha"]
+    assert "line 4: beta is read as" in capsys.readouterr().err
+
+
+ORDINARY = """\
+all:
+  hosts:
+    gpu1: {http_proxy: , rack: , labels: {zone: a}, gpu00: {mtu: 4092}, notes: null}
+    gpu2: {rack: 3, ansible_facts: {ansible_os_family: Debian}}
+  vars:
+    bastion: {ansible_host: 192.0.2.1}
+  children:
+    cluster: {children: {workers: , calico_rr: , ungrouped: }}
+    workers: {hosts: {gpu1: }}
+    gpu8: {hosts: }
+"""
+
+
+@pytest.mark.parametrize("text", [ORDINARY, "[10.0.0.2]\ngpu1 ansible_host=10.0.0.2\n[10.0.1.0]\ngpu2\n[gpu3]"])
+def test_empty_variables_and_groups_are_ordinary(load, capsys, text):
+    assert (list(load(text)), capsys.readouterr().err) == (["gpu1", "gpu2"], "")
+
+
 BOMB = "g0: &g0 {hosts: a}\n" + "".join(f"g{n + 1}: &g{n + 1} {{<<: [*g{n}, *g{n}, *g{n}]}}\n" for n in range(40))
 
 

@@ -6,20 +6,21 @@ from pathlib import Path
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.groups import Groups, Variables
 from nodeproof.fleet.hosts.patterns import Patterns
+from nodeproof.fleet.hosts.strays import Strays
 from nodeproof.fleet.hosts.variables import split_words, unquoted, variable
 from nodeproof.support.yaml_file import at
 
 _MAX_LINE = 64 * 1024
 _SECTION = re.compile(r"""\[([^\]:\s,'"]+)(?::(\w+))?\][ \t]*(?:[#;].*)?""")
 _ANSIBLE_ONLY = re.compile(rf"^[ \t]*{_SECTION.pattern}$|^[^#;\n]*\sansible_\w+=", re.MULTILINE | re.IGNORECASE)
-_INCLUDE = re.compile(r"#include\s+\S+")  # pdsh's
+_INCLUDE = re.compile(r"#include\s+\S+\s*([#;].*)?")  # pdsh's
 _GRID_ENGINE_LINE = re.compile(r"\S+ [0-9]+ \S+@\S+( \S+)?")  # host, slots, queue and processors
 _MPI_NAMES = {"user": "ansible_user", "username": "ansible_user", "port": "ansible_port"}
 _MPI_COUNTS = ("slots", "max_slots", "max-slots", "ncpus")
 
 
-def read_ini(text: str, path: Path, hosts: dict[str, Variables], groups: Groups) -> None:
-    """Add what the file says to `hosts` and `groups`."""
+def read_ini(text: str, path: Path, hosts: dict[str, Variables], groups: Groups, strays: Strays) -> None:
+    """Add what the file says to `hosts`, `groups` and `strays`."""
     patterns = Patterns(text, hosts, is_inventory=_ANSIBLE_ONLY.search(text) is not None)
     group = "ungrouped"
     kind = "hosts"
@@ -34,6 +35,7 @@ def read_ini(text: str, path: Path, hosts: dict[str, Variables], groups: Groups)
             if section := _SECTION.fullmatch(line):
                 group, kind = _group_and_kind(section)
                 groups.defined.add(group)
+                strays.add_section(group, path, number)
             elif kind == "vars":
                 groups.variables[group] |= _group_variable(line, group, path, number)
             elif kind == "children":

@@ -13,6 +13,7 @@ from nodeproof.fleet.hosts.ansible_ini import read_ini, without_counts
 from nodeproof.fleet.hosts.ansible_yaml import AnsibleYaml, is_yaml
 from nodeproof.fleet.hosts.groups import Groups, Variables
 from nodeproof.fleet.hosts.patterns import Patterns
+from nodeproof.fleet.hosts.strays import Strays
 from nodeproof.fleet.hosts.templates import VAULT
 from nodeproof.fleet.hosts.variables import (
     files_in,
@@ -25,7 +26,7 @@ from nodeproof.fleet.hosts.variables import (
 from nodeproof.support.yaml_file import at
 
 _FILE_ENDINGS = (".ini", ".txt", ".csv", ".yml", ".yaml", ".json", ".cfg", ".gz")
-_LOCAL = ("localhost", "127.0.0.1", "::1")
+LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,8 @@ class Host:
     password: str | None = field(default=None, repr=False)
     python: str | None = None
     ssh_arguments: tuple[str, ...] = ()
-    local: bool = False  # needs no SSH
+    local: bool = False  # needs no SSH, as far as the list tells
+    declared_local: bool = False  # by ansible_connection, so whatever ssh would make of its address
 
 
 def find_hosts(file_or_list: str) -> list[Host]:
@@ -53,7 +55,7 @@ def find_hosts(file_or_list: str) -> list[Host]:
 
 
 def _folder_or_host(name: str) -> list[Host]:
-    if name in _LOCAL:
+    if name in LOCAL_NAMES:
         return parse_hosts(name)
     try:
         return load_hosts(Path(name))
@@ -78,20 +80,23 @@ def load_hosts(path: Path) -> list[Host]:
     is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
     hosts: dict[str, Variables] = {}
     groups = Groups()
+    strays = Strays()
     for file in _inventories_in(path) if is_folder else [path]:
         text = read_file(file)
         if text.startswith(VAULT) or (text.startswith("#!") and os.access(file, os.X_OK)):
             raise InputError("is a script or a vault. Save its hosts with `ansible-inventory -i FILE --list`", file)
         if not is_yaml(text):
-            read_ini(text, file, hosts, groups)
+            read_ini(text, file, hosts, groups, strays)
             continue
-        _read_yaml(text, file, hosts, groups)
+        _read_yaml(text, file, hosts, groups, strays)
         if not hosts and not is_folder:
             raise InputError("looks like YAML or JSON, and has no name under `hosts:`", path, 1)
     groups.refuse_undefined()
     if not hosts:
         raise InputError("names no host", path)
-    return _with_inherited_variables(hosts, groups, path, folder=path if is_folder else path.parent)
+    found = _with_inherited_variables(hosts, groups, path, folder=path if is_folder else path.parent)
+    strays.check(hosts, {host.address for host in found})
+    return found
 
 
 def _inventories_in(folder: Path) -> list[Path]:
@@ -129,9 +134,9 @@ def _with_inherited_variables(hosts: dict[str, Variables], groups: Groups, path:
     return [_host(name, variables_of(name)) for name in hosts]
 
 
-def _read_yaml(text: str, path: Path, hosts: dict[str, Variables], groups: Groups) -> None:
+def _read_yaml(text: str, path: Path, hosts: dict[str, Variables], groups: Groups, strays: Strays) -> None:
     patterns = Patterns(text, hosts, is_inventory=True)
-    for statement in AnsibleYaml(text, path).statements():
+    for statement in AnsibleYaml(text, path, strays).statements():
         variables = variables_from(statement.settings, path)
         if statement.kind == "group":
             groups.defined.add(statement.group)
@@ -153,7 +158,7 @@ def _host(name: str, variables: Mapping[str, str]) -> Host:
 
     address = setting("host") or name
     port = setting("port")
-    plain_localhost = address in _LOCAL and not port and not setting("user")
+    plain_localhost = address in LOCAL_NAMES and not port and not setting("user")
     connection = setting("connection") or ("local" if plain_localhost else "ssh")
     arguments = (setting(key) or "" for key in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
     return Host(
@@ -166,4 +171,5 @@ def _host(name: str, variables: Mapping[str, str]) -> Host:
         python=setting("python_interpreter"),
         ssh_arguments=tuple(word for text in arguments for word in split_words(text)),
         local=connection == "local",
+        declared_local=setting("connection") == "local",
     )

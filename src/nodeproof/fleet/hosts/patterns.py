@@ -17,6 +17,7 @@ _OPERAND = re.compile(r"(^|[,!&^])((?:\[[^\]]*\]|[^,!&^])*)")  # a comma in brac
 _LSF_SLOTS = re.compile(r"(?:[0-9]+\*)?[\w.-]+(?::(?:[0-9]+\*)?[\w.-]+)*")  # 8*gpu-a:4*gpu-b, as bjobs prints it
 # After a colon, MPICH and Intel MPI write a count of processes, and Ansible a port. These suit GPUs or cores.
 _COUNTS = frozenset([*range(1, 22), *range(24, 129, 4), *range(144, 1024, 16)])
+_LARGEST_USUAL_COUNT = 128
 _SSH_PORT = 22
 _FIRST_UNPRIVILEGED_PORT = 1024
 
@@ -58,8 +59,7 @@ class Patterns:
         user, pattern = _user_and_pattern(entry.removeprefix("ssh://"))
         variables = {"ansible_user": user} if user else {}
         addresses, number = _addresses_and_number(pattern)
-        only_ssh_writes_it = entry.startswith("ssh://") or (bool(user) and int(number or 0) > _SSH_PORT)
-        is_port = number and (only_ssh_writes_it or self._is_port(int(number), pattern))
+        is_port = number and (entry.startswith("ssh://") or self._is_port(int(number), entry))
         for address in addresses:
             self._validate(address)
             if is_port:  # two ports of one address are two hosts, as behind a cloud's port forwarding
@@ -68,16 +68,17 @@ class Patterns:
             else:
                 yield address, variables
 
-    def _is_port(self, number: int, pattern: str) -> bool:
+    def _is_port(self, number: int, entry: str) -> bool:
         if self.is_inventory or number >= _FIRST_UNPRIVILEGED_PORT:
             return True
         if number in _COUNTS:
             return False
-        if number == _SSH_PORT and not self._has_counts:
+        suits_ssh = number == _SSH_PORT or ("@" in entry and number > _LARGEST_USUAL_COUNT)
+        if suits_ssh and not self._has_counts:
             return True
         raise InputError(
-            f"{number} in {pattern[:80]} may be an SSH port or a count of processes. "
-            f"Write a port as ssh://{pattern[:80]}, and leave a count out"
+            f"{number} in {entry[:80]} may be an SSH port or a count of processes. "
+            f"Write a port as ssh://{entry[:80]}, and leave a count out"
         )
 
     def _validate(self, address: str) -> None:

@@ -36,13 +36,18 @@ _USUAL_NAMES = {name: usual for usual, others in _READ.items() for name in (usua
 
 def variables_from(settings: list[Setting], path: Path) -> Variables:
     found = Variables()
-    for name, value, line in settings:
+    for name, value, line, is_literal in settings:
         with at(path, line):
-            found |= variable(name, value, path, line)
+            if value is not None:
+                found |= variable(name, value, path, line, is_literal=is_literal)
+            elif name.lower() in _USUAL_NAMES:
+                raise InputError(f"{name} must be one value. Put one that starts with {{ or [ in quotes")
     return found
 
 
-def variable(given: str, value: str, path: Path | None = None, line: int | None = None) -> Variables:
+def variable(
+    given: str, value: str, path: Path | None = None, line: int | None = None, *, is_literal: bool = False
+) -> Variables:
     """Under its usual name. One that we do not read is kept as it is, since a template may name it."""
     name = _USUAL_NAMES.get(given.lower())
     if name is None:
@@ -53,7 +58,7 @@ def variable(given: str, value: str, path: Path | None = None, line: int | None 
         value = ""
     if name == "ansible_connection":
         value = value.removeprefix("ansible.builtin.")
-    if is_template(value) and name != "ansible_group_priority":
+    if is_template(value) and not is_literal and name != "ansible_group_priority":
         return {name: Template(value, path, line)}
     _validate(name, given, value)
     return {name: value}

@@ -1,15 +1,18 @@
 """Nodes through OpenSSH, with the user's own configuration, keys and host-key checking."""
 
+import os
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from nodeproof.errors import InputError
 from nodeproof.fleet.hosts.parse import Host, find_hosts
 from nodeproof.fleet.launchers.base import Launcher, LocalProcess, Process, own_environment
+from nodeproof.fleet.launchers.ssh_route import leads_elsewhere
 
 # What ssh prints when sshd drops it before the login, as it does at random beyond its MaxStartups.
 _DROPPED = re.compile(r"_exchange_identification: |Connection (closed|reset) by \S+ port |Exceeded MaxStartups")
@@ -19,13 +22,14 @@ _ANSWERED = re.compile(r"open failed|Permission denied|Host key verification fai
 
 class SshLauncher(Launcher):
     def __init__(self, hosts: Sequence[Host], config: Path | None = None) -> None:
-        self.hosts = {host.name: host for host in hosts}
+        # Path's own test raises on a long name.
+        if config is not None and not os.path.isfile(config) and str(config) != os.devnull:  # noqa: PTH113
+            raise InputError("is no file", config)
+        self.hosts = {host.name: _settled(host, config) for host in hosts}
         self.config = config
         self.nodes = list(self.hosts)
-        if not all(host.local for host in hosts) and shutil.which("ssh") is None:
+        if not all(host.local for host in self.hosts.values()) and shutil.which("ssh") is None:
             raise InputError("ssh is not on the PATH. Install OpenSSH's client")
-        if config is not None and not config.is_file():
-            raise InputError("is no file", config)
 
     async def start(self, node: str, command: Sequence[str]) -> Process:
         if self.hosts[node].local:
@@ -57,6 +61,13 @@ class SshLauncher(Launcher):
             if value:
                 words += [flag, str(value)]
         return [*words, *host.ssh_arguments, "--", host.address, "exec " + shlex.join(command)]
+
+
+def _settled(host: Host, config: Path | None) -> Host:
+    """Otherwise this machine would be tested, and pass, under the name of one behind a tunnel."""
+    if host.local and not host.declared_local and leads_elsewhere(host, config):
+        return replace(host, local=False)
+    return host
 
 
 def ssh_launcher(file_or_list: str, config: Path | None = None) -> AbstractContextManager[Launcher]:
