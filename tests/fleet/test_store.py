@@ -2,6 +2,7 @@
 
 import json
 
+from nodeproof.fleet.plan import FleetPlan
 from nodeproof.fleet.store import Store
 from nodeproof.records.links import TCP_BANDWIDTH, TCP_ROUND_TRIP, Link, LinkMetric, LinkResult
 
@@ -50,3 +51,10 @@ def test_names_that_differ_only_in_unsafe_characters_get_files_of_their_own(tmp_
     assert len(set(paths)) == 4
     assert {path.parent for path in paths} == {store.runs}
     assert [path.name for path in paths[:2]] == ["a_b.json", "a_b_c14cddc0.json"]
+
+
+def test_the_plan_is_private_since_its_settings_may_be_secrets(tmp_path):
+    store = Store(tmp_path)
+    for nodes in (["a"], ["a", "b"]):
+        store.save_plan(FleetPlan(nodes=nodes))
+        assert store.plan_path.stat().st_mode & 0o077 == 0

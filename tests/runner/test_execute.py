@@ -71,3 +71,13 @@ def test_errors_are_sorted_by_cause(error, status, cause):
     with errors_reported(messages.append):
         raise error
     assert [(message.status, message.cause) for message in messages] == [(status, cause)]
+
+
+def test_a_result_holds_no_secret_of_the_settings_or_the_log(task):
+    task.settings = {"api_token": "s3cr3t"}
+    execution = Execution(task)
+    execution.receive(Aborted("error", "s3cr3t was refused"))
+    result = execution.finish(JobEnded("finished", log="s3cr3t at https://me:hunter2@host"))
+    assert (result.settings, result.detail) == ({"api_token": "***"}, "*** was refused")
+    assert result.log == "*** at https://***@host"
+    assert task.settings == {"api_token": "s3cr3t"}  # the check itself needs it

@@ -1,7 +1,7 @@
 import pytest
 
 from nodeproof.support.programs import error_tail
-from nodeproof.support.secrets import hide_in_text, hide_in_url
+from nodeproof.support.secrets import hide_in_data, hide_in_text, hide_in_url, hide_secrets_of
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,12 @@ from nodeproof.support.secrets import hide_in_text, hide_in_url
         ("https://host.example/a.whl?sig=s3cr3t&x=1", "https://host.example/a.whl?***"),
         ("https://host.example/t/s3cr3t/channel", "https://host.example/t/***/channel"),
         ("https://pypi.fury.io/s3cr3t/team/", "https://pypi.fury.io/***/team/"),
+        ("https://me@corp.example:s3/cr3t@host.example/a", "https://***@host.example/a"),
+        ("https://me:P@ss/s3cr3t@host.example/a", "https://***@host.example/a"),
+        ("https://me:P@s.s/s3cr3t@nexus/a", "https://***@nexus/a"),
+        ("https://first.last:123/s3cr3t@host.example/a", "https://***@host.example/a"),
+        ("https://me:s3cr3t@host.example/repo.git@fix/a", "https://***@host.example/repo.git@fix/a"),
+        ("https://host.example/a.whl;jsessionid=s3cr3t", "https://host.example/a.whl;jsessionid=***"),
         ("me:s3cr3t@proxy:3128", "***@proxy:3128"),
     ],
 )
@@ -46,6 +52,11 @@ def test_a_url_keeps_its_host_and_path(url: str, shown: str) -> None:
         "Looking in indexes: https://a.example/simple,https://me:s3cr3t@b.example/simple",
         "cannot get 'https://host.example/a?x=s3cr3t'.",
         "echo hf_s3cr3tAAAAAAAAAAAAAAAAAAAAAAAAAAAA",
+        "Command '['tool', '--token', 's3cr3t']' returned 1",
+        "get https://me:s3cr3t and s3cr3t@host.example/a",
+        "get https://me:s3cr3t…",
+        "includes //me:s3cr3t@host.example/r.txt",
+        "db_pw=s3cr3t dbpass=s3cr3t MY_PWORD=s3cr3t",
         "echo glpat-s3cr3tAAAAAAAAAAAAAA",
     ],
 )
@@ -63,6 +74,9 @@ def test_a_line_loses_its_secret(line: str) -> None:
         "root@gpu1: Permission denied (publickey,password).",
         "FROM nvidia/cuda:12.4.1@sha256:0123 ubuntu:22.04@sha256:0123",
         "Host key verification failed.",
+        "http://host:8080 refused me@corp.example, and http://host:$PORT/a too",
+        "git+https://github.com/NVIDIA/apex@release/1.2 docker://ubuntu:latest",
+        "bypass=1 OLDPWD=/root ['tool', '--token', '--verbose']",
         "KeyError: 'bf16'",
         "max_tokens=5 tokenizer=bert hf_transfer",
     ],
@@ -71,10 +85,19 @@ def test_a_line_without_a_secret_stays_whole(line: str) -> None:
     assert hide_in_text(line) == line
 
 
-@pytest.mark.parametrize("unit", ["a", "a=", "://", "-", "key ", "'", "hf_", "login ", "a.", "-u ", "eyJ"])
+@pytest.mark.parametrize(
+    "unit", ["a", "a=", "://", "-", "key ", "'", "hf_", "login ", "a.", "-u ", "eyJ", "http://a:b ", ";a", "=//"]
+)
 def test_a_long_line_is_read_to_its_end(unit: str) -> None:
     assert hide_in_text(unit * 20_000 + " https://me:s3cr3t@host").endswith("***@host")
 
 
 def test_a_programs_output_is_hidden_before_it_is_cut() -> None:
     assert "s3cr3t" not in error_tail(f"ERROR: no https://me:{'s3cr3t' * 100}@host.example/simple")
+
+
+def test_settings_lose_their_secrets_at_any_depth():
+    settings = {"api_token": "s3cr3t", "db": {"passwords": ["other"], "url": "ftp://me:x@host"}, "key": "", "tokens": 5}
+    shown = {"api_token": "***", "db": {"passwords": ["***"], "url": "ftp://***@host"}, "key": "", "tokens": 5}
+    assert hide_in_data(settings) == shown
+    assert hide_secrets_of(settings, "s3cr3t and other were refused") == "*** and *** were refused"

@@ -80,10 +80,10 @@ class Store:
 
     def save_plan(self, plan: FleetPlan) -> None:
         if not self.plan_path.exists():
-            save_versioned(plan, self.plan_path)
+            create(self.plan_path, encode_versioned(plan), private=True)  # --resume needs every setting, even a secret
         elif self.load_plan() != plan:
             with self._saving():
-                OwnFile.resumed(self.plan_path).write(encode_versioned(plan))
+                OwnFile.resumed(self.plan_path, private=True).write(encode_versioned(plan))
 
     def run_path(self, node: str) -> Path:
         return self.runs / f"{safe_file_name(node)}.json"

@@ -34,10 +34,12 @@ from nodeproof.processes.jobs import Job, function_name, reply_type
 from nodeproof.processes.memory_file import open_memory_file
 from nodeproof.records.messages import Emit, Ending, JobEnded, Reply, decode, encode
 from nodeproof.support.json_text import encode_json
+from nodeproof.support.secrets import hide_in_text
 
 _IMPORT_DEADLINE = 180.0  # torch on a cold network file system
 _KILL_GRACE = 3.0  # a process that is stuck in the driver may never die
-_LOG_TAIL = 4000
+_LOG_TAIL = 16_000
+_LOG_SHOWN = 4000  # less than is read, since half a secret is not recognised
 _LOG_LIMIT = 16 << 20  # the log is held in memory
 _MESSAGE_LIMIT = 256 << 20
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds
@@ -235,7 +237,7 @@ class Pool:
         self._read_messages(child)
         if child._pipe in self._selector.get_map():
             self._selector.unregister(child._pipe)
-        log = _log_tail(child._output).decode(errors="replace").strip()
+        log = hide_in_text(_log_tail(child._output).decode(errors="replace"))[-_LOG_SHOWN:].strip()
         os.close(child._pipe)
         os.close(child._output)
         remove_scratch(child._scratch)  # in case the server did not live to do it

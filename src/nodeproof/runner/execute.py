@@ -157,11 +157,13 @@ class Execution:
         conclusion = conclusion_of(ended, self._aborted, self.task.deadline, self._step)
         result = self.task.end(conclusion.status, conclusion.detail, conclusion.cause)
         if result.status not in COMPLETED:
-            result.log = ended.log
+            result.log = self.task.presentable(ended.log)
         return result
 
     def _observe(self, message: Observed) -> None:
         finding = finding_of(message.observation)
+        if self.task.check.plugin:
+            finding.message = self.task.presentable(finding.message)
         if message.evidence is not None and self._evidence_files is not None:
             finding.evidence = self._evidence_files.save(message.evidence)
         self.task.observed.append(finding)

@@ -7,6 +7,7 @@ from nodeproof.checks.injection import Injection
 from nodeproof.checks.spec import Check
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Finding, Measurement, Result, Status, target_name
+from nodeproof.support.secrets import hide_in_data, hide_secrets_of
 
 INTERRUPTED = "interrupted"  # the cause of a result whose run ended first
 
@@ -48,18 +49,22 @@ class Task:
     def conflicts_with(self, other: "Task") -> bool:
         return bool(self.exclusive & (other.exclusive | other.shared) or self.shared & other.exclusive)
 
+    def presentable(self, text: str) -> str:
+        """What a check says can hold anything, its own settings included."""
+        return hide_secrets_of(self.settings, text)
+
     def _result(self, status: Status, detail: str, cause: str | None) -> Result:
         gpu = self.target.index if self.target else None
         return Result(
             name=self.check.name,
             target=target_name(gpu),
             status=status,
-            detail=detail,
+            detail=self.presentable(detail),
             cause=cause,
             areas=list(dict.fromkeys(metric.area for metric in self.check.metrics)),
             gpu=gpu,
             gpu_uuid=self.target.uuid if self.target else None,
-            settings=self.settings,
+            settings=hide_in_data(self.settings),
             measurements=self.measurements,
             observed=self.observed,
             facts=self.facts,
