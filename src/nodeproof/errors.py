@@ -15,6 +15,10 @@ class InputError(Exception):
         super().__init__(place + cause)
 
 
+class Unwritable(InputError):
+    """The system refused a write, as on a full or read-only disk. The usage may have been right."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, with the likeliest spelling or else the choices."""
     choices = list(known)

@@ -48,6 +48,7 @@ def test_a_report_replaces_its_own_in_every_format_and_a_full_disk_hides_no_faul
     full = nodeproof("report", tmp_path, "--format", "csv", "--out", "/dev/full", "--json")
     assert (full.returncode, json.loads(full.stdout)["verdict"]) == (1, "fail")
     assert nodeproof("report", h100.RUN, "--format", "csv", "--out", "/dev/full").returncode == 2
+    assert [nodeproof("report", runs, "--out", "/proc/a.html").returncode for runs in (tmp_path, h100.RUN)] == [1, 2]
 
 
 def test_names_that_are_no_unicode_spoil_no_output(tmp_path):

@@ -44,7 +44,7 @@ def read_inputs(paths: Sequence[Path], wanted: Wanted) -> Iterator[Record | Dama
     """The records of these files and folders, and what was lost. A path that holds no record is an InputError."""
     seen: set[str] = set()
     for path in paths:
-        if path.is_dir():
+        if _is_folder(path):
             yield from _read_folder(path, wanted, seen)
         elif _is_new(path, seen):
             yield from _read_named_file(path, wanted)
@@ -52,9 +52,14 @@ def read_inputs(paths: Sequence[Path], wanted: Wanted) -> Iterator[Record | Dama
 
 def forms_at(path: Path) -> list[Reader]:
     """What a file is, or the logs in a folder that holds no results. It takes nothing from a pipe."""
-    files = _logs_in(path) if path.is_dir() else [path]
+    files = _logs_in(path) if _is_folder(path) else [path]
     found = set(map(_identify, files))
     return [reader for reader in READERS if reader in found]
+
+
+def _is_folder(path: Path) -> bool:
+    """What cannot even be looked at, as with too long a name, is reported when it is read."""
+    return os.path.isdir(path)  # noqa: PTH112 (it never raises)
 
 
 def _identify(path: Path) -> Reader | None:

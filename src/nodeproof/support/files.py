@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from nodeproof.errors import InputError
+from nodeproof.errors import InputError, Unwritable
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -127,7 +127,7 @@ def temporary_folder() -> Iterator[Path | None]:
         yield folder if folder and has_room(folder) else None
 
 
-def unwritable(path: Path, error: OSError) -> InputError:
+def unwritable(path: Path, error: OSError) -> Unwritable:
     """For a file that stands where a folder should, the system says only "File exists"."""
     blocker = next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113 (it never raises)
-    return InputError(f"cannot be written: {f'{blocker} is no folder' if blocker else error.strerror or error}", path)
+    return Unwritable(f"cannot be written: {f'{blocker} is no folder' if blocker else error.strerror or error}", path)

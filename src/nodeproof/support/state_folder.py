@@ -37,7 +37,11 @@ def default_folder(name: str = "runs") -> Path:
     with suppress(OSError):
         if has_room(folder := make_state_folder() / name):
             return folder
-    # A batch job or a container often has no home to write to, and still deserves its verdict.
+    return spare_folder(name)
+
+
+def spare_folder(name: str = "runs") -> Path:
+    """A temporary one. A batch job or a container often has no home to write to, and still deserves its verdict."""
     with suppress(OSError):
         temporary = Path(tempfile.mkdtemp(prefix="nodeproof-"))
         atexit.register(_remove_if_empty, temporary)

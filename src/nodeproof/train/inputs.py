@@ -1,5 +1,6 @@
 """Settle a job's model and data. Optional libraries are imported only by the jobs that need them."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,8 +75,8 @@ def choose_shape(options: TrainOptions, size: Size, files: TrainingFiles) -> Sha
 
 
 def _beside(shards: Path, name: str) -> Path | None:
-    path = (shards.parent if shards.is_file() else shards) / name
-    return path if path.exists() else None
+    path = (shards.parent if os.path.isfile(shards) else shards) / name  # noqa: PTH113 (it never raises)
+    return path if os.access(path, os.F_OK) else None
 
 
 def open_data(options: TrainOptions, files: TrainingFiles, shape: Shape) -> TrainingData:

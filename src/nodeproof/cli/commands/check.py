@@ -5,12 +5,17 @@ from nodeproof.cli import check_options as flags
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
 from nodeproof.cli.signals import cancelled_by_signals
 from nodeproof.errors import InputError
+from nodeproof.judge.node import with_findings
 from nodeproof.records.baseline import load_baseline
+from nodeproof.records.run import Run
+from nodeproof.records.versioned import save_versioned
 from nodeproof.report.terminal.console import open_console
 from nodeproof.report.terminal.progress import Progress
 from nodeproof.report.terminal.run import print_run
 from nodeproof.runner.supervisor import Observer, run_node, run_path
-from nodeproof.support.state_folder import default_folder
+from nodeproof.support.state_folder import default_folder, spare_folder
+
+_NOT_SAVED = "not-saved"
 
 
 def command(
@@ -35,11 +40,29 @@ def command(
     with cancelled_by_signals() as cancel, Progress() as shown:
         observer = Observer(shown.planned, shown.progress, shown.finished)
         run = run_node(options, folder, observer=observer, cancel=cancel, baseline=learnt)
+        if out is None and _unsaved(run):
+            run, folder = _saved_elsewhere(run)
+    unsaved = _unsaved(run)
     if as_json:
         print_json(run)
     else:
-        print_run(open_console(), run, folder and run_path(run, folder))
-    exit_with(run.verdict)
+        print_run(open_console(), run, run_path(run, folder) if folder and not unsaved else None)
+    exit_with(run.verdict, unsaved)
+
+
+def _unsaved(run: Run) -> list[InputError]:
+    return [InputError(finding.message.rstrip(".")) for finding in run.findings if finding.code == _NOT_SAVED]
+
+
+def _saved_elsewhere(run: Run) -> tuple[Run, Path | None]:
+    """After the default folder has failed in mid-run."""
+    saved = with_findings(run, [finding for finding in run.findings if finding.code != _NOT_SAVED])
+    try:
+        folder = spare_folder()
+        save_versioned(saved, run_path(saved, folder))
+    except InputError:
+        return run, None
+    return saved, folder
 
 
 def _default_folder() -> Path | None:

@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import typer
 
 from nodeproof.cli.fleet_input import BaselineOption, GpuOption, ResultPaths, assess
 from nodeproof.cli.output import JsonFlag, exit_with, print_json
-from nodeproof.errors import InputError
+from nodeproof.errors import InputError, Unwritable
 from nodeproof.ingest.inputs import Wanted, forms_at, read_inputs
 from nodeproof.ingest.mlperf import TrainingLog
 from nodeproof.ingest.readers import MLPERF_LOG
@@ -53,7 +54,8 @@ def command(
         raise InputError("--json and --out - both need standard output. Choose one")
     files = {path: chosen for path, chosen in formats.items() if path != _STANDARD_OUTPUT}
     for path in files:
-        check_replaceable(path, REPORT, inputs=[*paths, baseline] if baseline else paths)
+        with suppress(Unwritable):  # it is named after the verdict, so that it hides no fault
+            check_replaceable(path, REPORT, inputs=[*paths, baseline] if baseline else paths)
 
     traces = any(chosen.shows_telemetry for chosen in formats.values())
     subject = _training(paths, formats.values()) if is_training else _fleet(assess(paths, baseline, gpu, traces))

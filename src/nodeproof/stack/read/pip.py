@@ -1,5 +1,6 @@
 """pip's formats: requirements and `pip freeze`, `pip list`, and the arguments of `pip install`."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -97,7 +98,7 @@ class InstallRequest:
         if path is None:
             self.stack.unread += ((name, line.origin),)
             return
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (it never raises)
             raise line.error(f"includes {name}, which is not a file")
         chain = (*within, line.path.resolve())
         if path.resolve() in chain:

@@ -1,5 +1,6 @@
 """The files at the top of `sb run`'s output folder. An earlier run's are set aside, and nobody else's are touched."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,4 +42,6 @@ class RunFolder:
 
     def _holds_input(self, name: str) -> bool:
         path = self.path / name
-        return name in _COPIES and path.exists() and any(each.exists() and path.samefile(each) for each in self._inputs)
+        if name not in _COPIES or not os.access(path, os.F_OK):
+            return False
+        return any(each.exists() and path.samefile(each) for each in self._inputs)

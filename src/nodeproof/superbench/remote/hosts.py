@@ -96,7 +96,7 @@ def launcher_for(
     """As in Ansible, a host's own variables outrank the flags."""
     if file is None and not listed:
         raise InputError("name the hosts with --host-file or --host-list")
-    if key is not None and not key.expanduser().is_file():
+    if key is not None and not os.path.isfile(key.expanduser()):  # noqa: PTH113 (it never raises)
         raise InputError("is no file", key)
     key_file = str(key.expanduser()) if key else None
     listed_hosts = load_hosts(file.expanduser()) if file else parse_hosts(listed or "")
