@@ -115,13 +115,70 @@ def test_a_small_part_that_is_wholly_wrong_fails(part, precision, small, spoil):
     refusal(actual, expected, precision, 4096)
 
 
-def test_the_small_row_is_named_and_scale_excuses_it():
+def test_the_small_row_is_named_and_scale_excuses_noise_but_not_zeros():
     a, b = factors(4096)
     a[7] *= 1e-3
     actual = a.bfloat16() @ b.bfloat16()
     actual[7] = 0
     assert "within [7:8, 0:32], are small but wholly wrong" in refusal(actual, a @ b, terms=4096)
+    assert "within [7:8, 0:32]" in refusal(actual, a @ b, terms=4096, scale=64)
+    actual[7] = torch.randn(32) * 0.2
+    assert "as scale" in refusal(actual, a @ b, terms=4096)
     assert_close(actual, a @ b, terms=4096, scale=64)
+    assert_close(torch.zeros(32, 32).bfloat16(), a @ b * 1e-3, terms=4096, scale=64)  # a residual
+
+
+@pytest.mark.parametrize(("small", "factor"), [(1e-2, 0), (1e-6, 0), (1e-6, -1)])
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_a_short_row_that_is_wholly_wrong_fails(classes, precision, small, factor):
+    a, b = factors(1024)
+    a[5] *= small
+    b = b[:, :classes]
+    narrow = as_tf32 if precision == "tf32" else torch.Tensor.bfloat16
+    actual = narrow(a) @ narrow(b)
+    assert_close(actual, a @ b, precision, 1024)
+    actual[5] *= factor
+    refusal(actual, a @ b, precision, 1024)
+    refusal(actual.T, (a @ b).T, precision, 1024)
+
+
+def test_a_short_row_may_cancel_to_zero_through_a_shared_factor():
+    x, y = torch.randn(2, 32, 1, dtype=torch.float64)
+    x[5], y[5] = 1, 1.001
+    signs = torch.tensor([1.0, -1.0])
+    assert_close((x.bfloat16() - y.bfloat16()) * signs.bfloat16(), (x - y) * signs, terms=2)
+
+
+@pytest.mark.parametrize("fill", [0.5, 0.01, torch.tensor([0.6, -0.6] * 16)])
+def test_padding_must_stay_zero(fill):
+    a, b = (each.bfloat16() for each in factors(1024))
+    a[5] = 0
+    actual, expected = a @ b, a.double() @ b.double()
+    assert_close(actual, expected, terms=1024)
+    actual[5] = torch.randn(32) * 0.05  # as a row that cancels would leave
+    assert_close(actual, expected, terms=1024)
+    actual[5] = fill
+    refusal(actual, expected, terms=1024)
+
+
+def test_a_reference_cannot_vouch_for_a_row_as_small_as_its_own_rounding():
+    half = torch.randn(2048, 32)
+    a, b = torch.randn(32, 4096), torch.cat([half, -half])
+    a[5] = 1
+    in_order = np.cumsum((a[:, :, None] * b).numpy(), axis=1)[:, -1]
+    right = (a.double() @ b.double()).float()
+    assert np.abs(in_order[5]).mean() > 3e-7 * right.abs().mean()  # where zero is right
+    assert_close(right, in_order, terms=4096)
+
+
+@pytest.mark.parametrize("terms", [1, 4096])
+@pytest.mark.parametrize("scale", [None, 64])
+def test_no_type_is_so_coarse_that_a_halved_result_passes(terms, scale):
+    a, b = factors(4096)
+    narrow_a, narrow_b = (each.to(torch.float8_e5m2).float() for each in (a, b))
+    assert_close(narrow_a @ narrow_b, a @ b, "fp8_e5m2", terms, scale=scale)
+    refusal((a @ b / 2).float(), a @ b, "fp8_e5m2", terms, scale=scale)
 
 
 def test_whole_rows_and_columns_may_cancel():
@@ -133,9 +190,23 @@ def test_whole_rows_and_columns_may_cancel():
     assert_close(a[:16].bfloat16() @ b.bfloat16(), a[:16] @ b, terms=256)
 
 
-def test_the_tail_of_a_function_may_cancel():
-    x = torch.linspace(-8, 8, 1000).bfloat16()
-    assert_close(torch.nn.functional.gelu(x), torch.nn.functional.gelu(x.double()))
+@pytest.mark.parametrize("ends", [(-10, 10), (-6, 6), (-100, 100), (-10, 0), (-8, -2)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "function", [torch.nn.GELU(), torch.nn.GELU("tanh"), torch.nn.SiLU(), torch.nn.Softplus(), torch.special.ndtr]
+)
+def test_the_tail_of_a_function_may_cancel(function, dtype, ends):
+    x = torch.linspace(*ends, 1000).to(dtype)
+    actual = function(x.float()).to(dtype)
+    assert_close(actual, function(x.double()))
+    refusal(actual * 1.1, function(x.double()))
+
+
+def test_a_tail_does_not_excuse_another_function():
+    x = torch.linspace(-10, 10, 1000)
+    expected = torch.nn.functional.gelu(x.double())
+    refusal(torch.nn.functional.gelu(x, approximate="tanh"), expected)
+    refusal(torch.nn.functional.gelu(x) * (x > -4), expected)
 
 
 @pytest.mark.parametrize("seed", [117, 159, 246, 269])
@@ -172,6 +243,12 @@ def test_nestings_are_compared_leaf_by_leaf():
     assert refusal(nested, {**nested, "out": (x, [x + 1, 2.5])}).startswith("At ['out'][1][0]: 3 of 3 elements")
     assert refusal([x, x], [x, x[:2]]).startswith("At [1]: The shapes differ")
     assert refusal((x * 1e9, x), (x * 1e9, x + 0.1), terms=64).startswith("At [1]")  # each has its own scale
+
+
+def test_each_number_of_a_tuple_has_its_own_scale():
+    assert refusal((5000.0, 0.91), (5000.0, 0.85), "tf32").startswith("At [1]")
+    assert refusal([(5000.0, 0.91)], [[5000.0, 0.85]], "tf32").startswith("At [0][1]")
+    assert_close((1.0, 2.0), torch.tensor([1.0, 2.0]))
 
 
 def test_integers_beside_floats_stay_exact():

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from nodeproof.numerics.nesting import pairs
-from nodeproof.numerics.small_parts import wholly_wrong
+from nodeproof.numerics.small_parts import Result, wholly_wrong
 from nodeproof.numerics.tolerance import (
     EXACT,
+    MOST_LOST,
     PRECISIONS,
     Array,
     Precision,
@@ -22,10 +23,12 @@ from nodeproof.numerics.tolerance import (
     flushed,
     precision_named,
     scale_of,
+    without_mask,
 )
 
 Tolerance = float | Mapping[Any, float] | None
 WORST_SHOWN = 5
+WHOLE = 16  # so many elements do not all cancel by chance
 
 
 def assert_close(
@@ -69,6 +72,11 @@ def _require_close(comparison: "TensorComparison") -> None:
         raise AssertionError(_explain(comparison))
     if comparison.wrong_parts.any():
         raise AssertionError(_explain_parts(comparison))
+    if comparison.lost_share > MOST_LOST:
+        raise AssertionError(
+            f"The result as a whole is off by {comparison.lost_share:.0%}, "
+            f"which rounding to {comparison.precision.name} does not explain."
+        )
 
 
 @dataclass(frozen=True)
@@ -126,9 +134,30 @@ class TensorComparison:
     @cached_property
     def wrong_parts(self) -> Array:
         """The elements of small rows, columns and blocks that are wholly wrong, whatever `ratio` says of each."""
-        if self.explicit or self.scale is not None or self.precision is EXACT or not self.error.any():
+        if not self._rounded:
             return np.zeros(self.error.shape, bool)
-        return wholly_wrong(self.reference, self.error, self.precision, self.stored[1], self.terms)
+        return wholly_wrong(
+            Result(self.actual, self.reference, self.error, self.precision, self.stored[1], self.terms, self.scale)
+        )
+
+    @cached_property
+    def lost_share(self) -> float:
+        """How much of the whole result is error. In FP8, each element of a halved result is within its tolerance."""
+        if not self._rounded:
+            return 0.0
+        magnitude = without_mask(self.reference)
+        underflow = max(self.precision.flush_error(self.terms), *(each.smallest for each in self.stored))
+        clear = magnitude > max(underflow / MOST_LOST, (self.scale or 0) / 2)
+        if clear.sum() < WHOLE:
+            return 0.0
+        sizes, errors = magnitude[clear], self.error[clear]
+        # The first discounts a few large errors, and the second many small values.
+        return float(min(np.median(errors / sizes), errors.mean() / sizes.mean()))
+
+    @property
+    def _rounded(self) -> bool:
+        """Whether there is an error for the error model to judge."""
+        return not self.explicit and self.precision is not EXACT and bool(self.error.any())
 
 
 def compare(
@@ -223,7 +252,10 @@ def _explain_parts(comparison: TensorComparison) -> str:
     ]
     for index in map(tuple, np.transpose(places)[:WORST_SHOWN].tolist()):
         lines.append(f"  at {index}: actual {comparison.actual[index]}, expected {comparison.expected[index]}")
-    lines.append("Hint: if they are small because their terms cancel, pass the usual size of an element as scale.")
+    remedy = "the usual size of an element as scale" if comparison.actual[wrong].any() else "rtol and atol"
+    if comparison.scale is not None or not comparison.reference[wrong].any():
+        remedy = "rtol and atol"
+    lines.append(f"Hint: if they are small because their terms cancel, pass {remedy}.")
     return "\n".join(lines)
 
 

@@ -49,8 +49,12 @@ def _is_container(value: Any) -> bool:
 
 
 def _is_vector(value: Any) -> bool:
-    """Whether it is an array written as lists. Numbers of several types, such as a loss and a count, are not."""
-    return _shape(value) is not None and len(_types(value)) <= 1
+    """Whether it is an array written as lists. A tuple or a mix of types, such as a loss and a count, is not."""
+    return _shape(value) is not None and len(_types(value)) <= 1 and not _has_tuple(value)
+
+
+def _has_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) or (_is_sequence(value) and any(map(_has_tuple, value)))
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

@@ -5,10 +5,13 @@ One element that is wrong in its first digits may have cancelled. Most elements 
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from nodeproof.numerics.tolerance import Array, Precision, without_mask
+from nodeproof.numerics.short_lines import lost_short_lines
+from nodeproof.numerics.tolerance import SUM_ROUNDINGS, Array, Precision, tail_error, without_mask
 
 Tile = dict[int, int]  # its length along each axis that it extends in
 
@@ -17,40 +20,122 @@ BLOCK = 4
 CHANCE = 1e-5  # that elements which cancel independently fill any one tile of a shape
 PARTLY_CANCELLED = 4  # times the usual relative error
 SHORT_TILE = 12  # fewer elements reach that by chance, so they must go further
+ONE_SIGN = 16  # so many elements of noise do not share a sign by chance
 
 
-def wholly_wrong(expected: Array, error: Array, precision: Precision, reference: Precision, terms: int) -> Array:
-    """Which elements are wrong together with most of their neighbours. `reference` is the type that held `expected`."""
-    magnitude = without_mask(expected)
-    found = np.zeros(magnitude.shape, bool)
-    if not magnitude.any():
-        return found
-    largest = magnitude.max()
-    typical = np.quantile(magnitude[magnitude > 0], 0.75)
-    # Below these, the reference is itself what cancellation left over, or the inputs underflowed.
-    left_over = (math.sqrt(terms) + 4) * reference.sum_roundoff * typical
-    underflow = 2 * precision.smallest * max(math.sqrt(terms), typical) + precision.flush_error(terms)
-    if terms == 1:  # in the tail of a function, such as GELU's 1 + erf, neighbours do cancel together
-        underflow += 4 * precision.sum_roundoff * largest
-    judged = magnitude > max(left_over, underflow)
-    noise = precision.noise(terms)
-    share = min(2 * math.sqrt(noise), 0.5)  # half of the digits are gone
-    wrong = judged & (error > share * magnitude + underflow)
+@dataclass(frozen=True)
+class Result:
+    actual: Array
+    expected: Array
+    error: Array
+    precision: Precision
+    reference: Precision  # the type that held `expected`
+    terms: int
+    scale: float | None
+
+    @cached_property
+    def magnitude(self) -> Array:
+        return without_mask(self.expected)
+
+    @cached_property
+    def typical(self) -> float:
+        return float(np.quantile(self.magnitude[self.magnitude > 0], 0.75))
+
+    def left_over(self, held_in: Precision) -> float:
+        """What a sum that cancels entirely may leave."""
+        return (math.sqrt(self.terms) + 4) * held_in.sum_roundoff * max(self.typical, self.scale or 0)
+
+    @cached_property
+    def underflow(self) -> Array | float:
+        """The error that is honest however small an element is."""
+        inputs = 2 * self.precision.smallest * max(math.sqrt(self.terms), self.typical)
+        underflow = inputs + self.precision.flush_error(self.terms)
+        if self.terms > 1:
+            return underflow
+        # In the tail of a function, such as GELU's 1 + erf, neighbours do cancel together.
+        shifted = 4 * self.precision.sum_roundoff * float(self.magnitude.max())
+        return underflow + np.maximum(shifted, tail_error(self.magnitude, self.precision, self.terms))
+
+    @cached_property
+    def judged(self) -> Array:
+        """Not where the reference is itself what cancellation left over, or the inputs underflowed."""
+        return np.asarray(self.magnitude > np.maximum(self.left_over(self.reference), self.underflow))
+
+    @property
+    def share(self) -> float:
+        """The relative error at which half of the digits are gone."""
+        return min(2 * math.sqrt(self.precision.noise(self.terms)), 0.5)
+
+    @cached_property
+    def wrong(self) -> Array:
+        return np.asarray(self.judged & (self.error > self.share * self.magnitude + self.underflow))
+
+
+def wholly_wrong(result: Result) -> Array:
+    """Which elements are wrong together with most of their neighbours."""
+    if not result.magnitude.any():
+        return np.zeros(result.error.shape, bool)
+    return np.asarray(_lost(result) | _filled(result))
+
+
+def _lost(result: Result) -> Array:
+    """Small values that have lost their digits."""
+    wrong, judged, share, shape = result.wrong, result.judged, result.share, result.error.shape
+    found = np.zeros(shape, bool)
     if not wrong.any():
         return found
-    sizes = np.where(judged, magnitude / largest, 0)
-    errors = np.where(judged, error / largest, 0)
-    cancelled = np.zeros(magnitude.shape, bool)
-    for tile in _tiles(magnitude.shape):
+    largest = result.magnitude.max()
+    sizes = np.where(judged, result.magnitude / largest, 0)
+    errors = np.where(judged, result.error / largest, 0)
+    cancelled = np.zeros(shape, bool)
+    for tile in _tiles(shape):
         counts = _sums(judged, tile)
-        suspects = _beyond_chance(_sums(wrong, tile), counts, min(noise / share / 4, 0.25))
+        suspects = _suspects(result, tile, counts)
         if not suspects.any():
             continue
         tile_sizes, tile_errors = _sums(sizes, tile), _sums(errors, tile)
         lost = suspects & (tile_errors > share * tile_sizes)
         honest = _cancellation_error(tile_sizes, _sums(errors * ~wrong, tile), counts, lost)
-        cancelled |= _spread(lost & (tile_errors <= honest), tile, magnitude.shape)
-        found |= wrong & ~cancelled & _spread(lost, tile, magnitude.shape)
+        cancelled |= _spread(lost & (tile_errors <= honest), tile, shape)
+        found |= wrong & ~cancelled & _spread(lost, tile, shape)
+    return found
+
+
+def _suspects(result: Result, tile: Tile, counts: Array) -> Array:
+    """The tiles with more wrong elements than chance explains."""
+    noise = result.precision.noise(result.terms)
+    suspects = _beyond_chance(_sums(result.wrong, tile), counts, min(noise / result.share / 4, 0.25))
+    axis, length = next(iter(tile.items()))
+    whole_line = len(tile) == 1 and length == result.error.shape[axis]
+    if whole_line and length < RUN:
+        lines = lost_short_lines(result.actual, result.magnitude, result.error, result.wrong, axis, CHANCE)
+        suspects = suspects | lines
+    if result.scale is None:
+        return suspects
+    # The caller says that parts may cancel. That leaves noise, not a line of zeros amid values of the usual size.
+    usual_size = result.typical > result.scale * result.share
+    return np.asarray(suspects & (_sums(result.actual != 0, tile) == 0) & (whole_line and usual_size))
+
+
+def _filled(result: Result) -> Array:
+    """Parts that should be exactly zero, such as padding, but hold something other than the noise of a sum."""
+    shape = result.error.shape
+    found = np.zeros(shape, bool)
+    lost_by_reference = 2 * result.reference.roundoff * result.typical + result.reference.smallest_normal
+    floor = SUM_ROUNDINGS * result.left_over(result.precision) + result.underflow + lost_by_reference
+    filled = (result.expected == 0) & (result.error > floor)
+    if not filled.any():
+        return found
+    others = result.error[result.magnitude > 0] / result.typical
+    usual_error = result.typical * math.sqrt(np.square(others).mean())
+    large = filled & (result.error > PARTLY_CANCELLED * usual_error) & (result.scale is None)
+    signed = result.expected.real.min() < 0  # behind a ReLU, noise has one sign too
+    for tile in _tiles(shape):
+        counts = _sums(np.ones(shape), tile)
+        zeros = _sums(result.expected == 0, tile) == counts
+        too_large = (2 * _sums(large, tile) > counts) & (counts > 1)
+        one_sign = np.abs(_sums(np.where(filled, np.sign(result.actual.real), 0), tile)) == counts
+        found |= filled & _spread(zeros & (too_large | (one_sign & signed & (counts >= ONE_SIGN))), tile, shape)
     return found
 
 

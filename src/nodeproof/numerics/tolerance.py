@@ -15,6 +15,9 @@ INPUT_ROUNDINGS = 5  # rounding both factors of every term leaves a deviation of
 CUT_BIAS = 2  # cutting both factors short, in place of rounding them, also shrinks a sum by 1.4 roundoffs
 SUM_ROUNDINGS = 4  # times sqrt(terms); adding one term after another leaves a deviation of 0.3
 FUNCTION_ROUNDINGS = 16  # exp, erf and the like are good to a few units in the last place
+TAIL_ROUNDINGS = 64  # of 1, where a function cancels against it: GELU's 1 + erf(x) is then multiplied by x
+TAIL_SHARE = 1 / 64  # of a function's largest value: its tail lies below that
+MOST_LOST = 0.4  # of a value: no type is so coarse as to lose half
 FEW_ELEMENTS = 16  # a lone sum may have cancelled to a fraction of its usual size
 MANY_ELEMENTS = 1000  # beyond it, the tolerance keeps pace with the largest of so many random errors
 TAIL = 0.995  # the quantile that shows a heavy tail
@@ -97,10 +100,24 @@ def allowed_error(
     else:
         # However coarse the type or long the sum, the loss of the largest element must show.
         computing = np.minimum(noise * np.maximum(magnitude, scale_of(expected, terms)), magnitude.max() / 2)
-    # A result that is cut short to fit its type loses two roundoffs. No type is so coarse as to lose half.
-    cutting = min(CUT_BIAS * precision.roundoff + 2 * stored[0].roundoff + stored[1].roundoff, 0.4)
+    computing = np.maximum(computing, tail_error(without_mask(expected), precision, terms))
+    # A result that is cut short to fit its type loses two roundoffs.
+    cutting = min(CUT_BIAS * precision.roundoff + 2 * stored[0].roundoff + stored[1].roundoff, MOST_LOST)
     underflow = max(precision.flush_error(terms), *(each.smallest for each in stored))
     return np.asarray(computing + cutting * magnitude + underflow)
+
+
+def tail_error(magnitude: Array, precision: Precision, terms: int) -> Array | float:
+    """What the small values of an elementwise function may lose, however many they are, by cancelling against 1."""
+    if terms > 1:
+        return 0.0
+    largest = float(magnitude.max())
+    if largest < TAIL_SHARE:  # nothing shows that 1 took part
+        return 0.0
+    error = TAIL_ROUNDINGS * precision.sum_roundoff
+    tail = magnitude < TAIL_SHARE * largest
+    long_tail = 4 * np.count_nonzero(magnitude[tail]) >= np.count_nonzero(magnitude)  # then the rest is near it
+    return error if long_tail else tail * error
 
 
 def flushed(actual: Array, stored: Precision) -> Array:
