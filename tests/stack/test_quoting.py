@@ -59,9 +59,10 @@ def test_no_secret_is_repeated(text):
     assert "s3cr3t" not in said
 
 
-def test_an_address_in_place_of_a_file_is_not_repeated():
+@pytest.mark.parametrize("scheme", ["https://", "//", ""])
+def test_an_address_in_place_of_a_file_is_not_repeated(scheme):
     with pytest.raises(InputError) as raised:
-        read_stack("https://me:s3cr3t@host.example/r.txt?sig=s3cr3t")
+        read_stack(f"{scheme}me:s3cr3t@host.example/r.txt?sig=s3cr3t")
     assert "s3cr3t" not in str(raised.value)
 
 

@@ -1,5 +1,8 @@
+from dataclasses import make_dataclass
+
 import pytest
 
+from nodeproof.cli.listing import settings_in
 from nodeproof.support.programs import error_tail
 from nodeproof.support.secrets import hide_in_data, hide_in_text, hide_in_url, hide_secrets_of
 
@@ -94,6 +97,10 @@ def test_a_long_line_is_read_to_its_end(unit: str) -> None:
 
 def test_a_programs_output_is_hidden_before_it_is_cut() -> None:
     assert "s3cr3t" not in error_tail(f"ERROR: no https://me:{'s3cr3t' * 100}@host.example/simple")
+
+
+def test_a_default_that_is_a_secret_is_not_listed():
+    assert "s3cr3t" not in repr(settings_in(make_dataclass("Settings", [("api_token", str, "s3cr3t")])))
 
 
 def test_settings_lose_their_secrets_at_any_depth():

@@ -14,6 +14,7 @@ from nodeproof.checks.spec import Check, Metric
 from nodeproof.records.limits import Limits
 from nodeproof.records.metrics import Role, role_of_unit
 from nodeproof.report.terminal.console import print_table
+from nodeproof.support.secrets import hide_in_data
 
 _PAGE_HEAD = """\
 # Checks and limits
@@ -33,7 +34,7 @@ class SettingDescription:
 def settings_in(owner: type) -> list[SettingDescription]:
     _, schemas = msgspec.json.schema_components([owner])
     properties = schemas[owner.__name__]["properties"]
-    defaults = msgspec.to_builtins(owner())
+    defaults = hide_in_data(msgspec.to_builtins(owner()))  # a plug-in may take one from the environment
     return [
         SettingDescription(name, default, properties[name].get("description", "")) for name, default in defaults.items()
     ]
@@ -49,7 +50,7 @@ def listing(checks: list[Check[Any]]) -> dict[str, Any]:
             "why_by_name": check.why_by_name,
             "metrics": [asdict(metric) | {"role": _role(metric)} for metric in check.metrics],
             "settings": settings_in(check.settings),
-            "presets": check.presets,
+            "presets": hide_in_data(check.presets),
         }
         for check in checks
     ]

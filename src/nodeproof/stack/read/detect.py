@@ -22,6 +22,7 @@ from nodeproof.stack.read import (
     toml_tables,
 )
 from nodeproof.stack.read.source import Choices, StackInput, open_input
+from nodeproof.support.secrets import hide_in_url
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ def read_stack(name: str, choices: Choices | None = None) -> Stack:
     try:
         return _read(name, choices or Choices())
     except InputError as error:
+        is_address = "://" in name or without_secrets(name) != name
         # A Path has lost one slash of the address that the user may have given.
-        path = without_secrets(name) if "://" in name else error.path
+        path = without_secrets(hide_in_url(name)) if is_address else error.path
         raise InputError(without_secrets(error.cause), path, error.line) from None
 
 
