@@ -6,8 +6,6 @@ import sys
 import pytest
 from helpers.commandline import FIXTURES
 from helpers.model_checks import TINY_TEXT, run_check
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from nodeproof.errors import CannotTest
 from nodeproof.records.inventory import Gpu
@@ -102,16 +100,17 @@ def test_a_failed_build_gives_its_first_error():
         read_times(log)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
-@given(name=st.sampled_from(["trtexec-7.log", "trtexec-10.log"]), cut=st.integers(0, 1200))
-def test_a_log_cut_short_gives_right_times_or_none(name, cut):
+@pytest.mark.parametrize("name", ["trtexec-7.log", "trtexec-10.log"])
+def test_a_log_cut_short_gives_right_times_or_none(name):
     log = (LOGS / name).read_text()
-    try:
-        times = read_times(log[:cut])
-    except CannotTest as error:
-        assert "no times" in str(error)
-    else:
-        assert times.items() <= read_times(log).items()
+    whole = read_times(log)
+    for cut in range(len(log)):
+        try:
+            times = read_times(log[:cut])
+        except CannotTest as error:
+            assert "no times" in str(error)
+        else:
+            assert times.items() <= whole.items()
 
 
 def test_exported_output_may_hold_what_json_cannot(tmp_path):

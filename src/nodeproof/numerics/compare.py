@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nodeproof.numerics.nesting import pairs
-from nodeproof.numerics.small_parts import Result, wholly_wrong
+from nodeproof.numerics.small_parts import ComparedResult, wholly_wrong
 from nodeproof.numerics.tolerance import (
     EXACT,
     MOST_LOST,
@@ -137,7 +137,9 @@ class TensorComparison:
         if not self._rounded:
             return np.zeros(self.error.shape, bool)
         return wholly_wrong(
-            Result(self.actual, self.reference, self.error, self.precision, self.stored[1], self.terms, self.scale)
+            ComparedResult(
+                self.actual, self.reference, self.error, self.precision, self.stored[1], self.terms, self.scale
+            )
         )
 
     @cached_property

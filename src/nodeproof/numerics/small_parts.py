@@ -24,7 +24,7 @@ ONE_SIGN = 16  # so many elements of noise do not share a sign by chance
 
 
 @dataclass(frozen=True)
-class Result:
+class ComparedResult:
     actual: Array
     expected: Array
     error: Array
@@ -71,14 +71,14 @@ class Result:
         return np.asarray(self.judged & (self.error > self.share * self.magnitude + self.underflow))
 
 
-def wholly_wrong(result: Result) -> Array:
+def wholly_wrong(result: ComparedResult) -> Array:
     """Which elements are wrong together with most of their neighbours."""
     if not result.magnitude.any():
         return np.zeros(result.error.shape, bool)
     return np.asarray(_lost(result) | _filled(result))
 
 
-def _lost(result: Result) -> Array:
+def _lost(result: ComparedResult) -> Array:
     """Small values that have lost their digits."""
     wrong, judged, share, shape = result.wrong, result.judged, result.share, result.error.shape
     found = np.zeros(shape, bool)
@@ -101,7 +101,7 @@ def _lost(result: Result) -> Array:
     return found
 
 
-def _suspects(result: Result, tile: Tile, counts: Array) -> Array:
+def _suspects(result: ComparedResult, tile: Tile, counts: Array) -> Array:
     """The tiles with more wrong elements than chance explains."""
     noise = result.precision.noise(result.terms)
     suspects = _beyond_chance(_sums(result.wrong, tile), counts, min(noise / result.share / 4, 0.25))
@@ -117,7 +117,7 @@ def _suspects(result: Result, tile: Tile, counts: Array) -> Array:
     return np.asarray(suspects & (_sums(result.actual != 0, tile) == 0) & (whole_line and usual_size))
 
 
-def _filled(result: Result) -> Array:
+def _filled(result: ComparedResult) -> Array:
     """Parts that should be exactly zero, such as padding, but hold something other than the noise of a sum."""
     shape = result.error.shape
     found = np.zeros(shape, bool)

@@ -1,14 +1,13 @@
 """Keep the best earlier checkpoint beside the latest, since no threshold tells a setback from noise."""
 
 import os
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from nodeproof.errors import InputError
-from nodeproof.support.writing import OwnFile
+from nodeproof.support.writing import OwnFile, duplicate
 from nodeproof.train.checkpoint import RatedCheckpoint, read_state
 
 
@@ -37,9 +36,5 @@ def _set_aside(latest: Path, rated: RatedCheckpoint) -> RatedCheckpoint:
     marks = (f"_{number}" if number else "" for number in count())
     paths = (latest.with_stem(f"{latest.stem}.step{rated.steps}{mark}") for mark in marks)
     path = next(path for path in paths if not os.path.lexists(path))
-    try:
-        path.hardlink_to(latest.resolve())
-    except OSError:  # not every file system has links
-        with OwnFile(path).writing() as copy, latest.open("rb") as source:
-            shutil.copyfileobj(source, copy)
+    duplicate(latest, path)
     return replace(rated, name=path.name)

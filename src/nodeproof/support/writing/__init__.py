@@ -22,6 +22,7 @@ from nodeproof.support.writing.writers import (
     create,
     creating,
     delete_own,
+    duplicate,
     replace_own,
     replacing_own,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "create",
     "creating",
     "delete_own",
+    "duplicate",
     "locked",
     "make_folder",
     "new_folder",

@@ -1,6 +1,7 @@
 """Create, replace, extend and delete single files."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -75,6 +76,15 @@ def delete_own(path: Path, kind: Kind) -> None:
         if path.is_file() and not path.is_symlink() and ownership.objection(path, kind) is None:
             path.unlink()
             ownership.forget(path)
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """Give a file's content a second name that is free. Only for a file that is replaced whole, never changed."""
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:  # not every file system has links
+        with OwnFile(target).writing() as copy, source.open("rb") as original:
+            shutil.copyfileobj(original, copy)
 
 
 def claim(path: Path, *, private: bool = False) -> bool:

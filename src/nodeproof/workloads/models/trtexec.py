@@ -57,7 +57,10 @@ def read_times(log: str) -> dict[str, float]:
 def _figures_in(text: str, clock: str) -> dict[str, float]:
     times = {}
     for figure in _FIGURE.finditer(text):
-        ending = {"median": "", "mean": "_mean"}.get(figure["name"], f"_p{figure['rank'] or figure['at']}")
+        rank = figure["rank"] or figure["at"]
+        if figure["name"] == "percentile" and not rank:  # the line was cut short
+            continue
+        ending = {"median": "", "mean": "_mean"}.get(figure["name"], f"_p{rank}")
         times[f"{clock}_time{ending}"] = float(figure["value"])
         if figure["whole"]:
             times[f"end_to_end_time{ending}"] = float(figure["whole"])
