@@ -78,7 +78,7 @@ def with_standing_faults(older: Node, newer: Node) -> Node:
 def _standing_wrong_answers(older: Node, newer: Node) -> list[Finding]:
     """Silent corruption comes and goes, so no number of clean runs clears a card. Only its replacement does."""
     stated = {(finding.code, finding.gpu) for finding in newer.findings if finding.wrong_answer}
-    slots = {card: int(slot.removeprefix("GPU ")) for slot, card in newer.identity.items()}
+    slots = dict(newer.cards)
     standing = []
     for finding in older.findings:
         card = older.identity.get(f"GPU {finding.gpu}", "")

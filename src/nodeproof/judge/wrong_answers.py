@@ -25,8 +25,8 @@ def of_moved_cards(earlier: Iterable[Node], present: Sequence[Node]) -> Iterator
     """A card takes its wrong answers along to another node."""
     holders = defaultdict[str, list[tuple[str, int]]](list)
     for node in present:
-        for slot, card in node.identity.items():
-            holders[card].append((node.name, int(slot.removeprefix("GPU "))))
+        for card, gpu in node.cards:
+            holders[card].append((node.name, gpu))
     for old in earlier:
         if old.is_rehearsal:
             continue

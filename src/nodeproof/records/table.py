@@ -96,6 +96,11 @@ class Node:
     traces: list[Trace] = field(default_factory=list)
 
     @property
+    def cards(self) -> list[tuple[str, int]]:
+        """Each card, with its GPU's number."""
+        return [(card, int(slot.removeprefix("GPU "))) for slot, card in self.identity.items()]
+
+    @property
     def is_rehearsal(self) -> bool:
         return self.injected or self.simulated
 
