@@ -9,10 +9,12 @@ import pytest
 import torch
 from helpers.faulty_unit import faulty_convolution, flip, replaced
 
+from nodeproof.verify.products import confirm
 from nodeproof.verify.products.confirm import WrongProduct, examine
 from nodeproof.verify.products.layouts import bits
 from nodeproof.verify.products.operators import OPERATORS
 from nodeproof.verify.products.product import Product
+from nodeproof.verify.products.quirks import has_atomic_sums
 from nodeproof.verify.products.twin import twin_of
 
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -140,26 +142,27 @@ def test_a_nan_that_reaches_the_neighbouring_group_is_no_fault():
         assert _first_difference(draw) == "ordered"
 
 
-@pytest.mark.parametrize(("transposed", "bit", "is_a_fault"), [(True, 0, False), (True, 22, True), (False, 0, True)])
-def test_only_a_transposed_convolution_may_change_a_last_bit_once(transposed, bit, is_a_fault):
+@pytest.mark.parametrize(("is_atomic", "bit", "is_a_fault"), [(True, 0, False), (True, 22, True), (False, 0, True)])
+def test_only_atomic_sums_may_change_a_last_bit_once(monkeypatch, is_atomic, bit, is_a_fault):
+    if is_atomic:
+        monkeypatch.setattr(confirm, "has_atomic_sums", lambda product: True)
     strikes = iter([True])
     with faulty_convolution(lambda result: next(strikes, False) and flip(result, (0, 1, 2), bit)):
-        outcome = _first_difference(lambda: _convolving(torch.float32, 1, 8, transposed))
+        outcome = _first_difference(lambda: _convolving(torch.float32, 1, 8, True))
     assert isinstance(outcome, WrongProduct) if is_a_fault else outcome == "unrepeatable"
 
 
-@pytest.mark.parametrize(("queries", "bit", "is_a_fault"), [(1, 0, False), (1, 9, True), (2, 0, True)])
-def test_only_attention_for_one_query_may_change_a_last_bit_once(queries, bit, is_a_fault):
-    def draw():
-        product = _attending(torch.float16)
-        product.operands["query"] = product.operands["query"][:, :, :queries].clone()
-        product.operands["value"].abs_()
-        return product
+@pytest.mark.parametrize(("device", "transposed"), [("meta", True), ("meta", False), ("cpu", True)])
+def test_a_convolution_has_atomic_sums_only_if_it_is_transposed_and_not_on_a_cpu(device, transposed):
+    with torch.device(device):
+        product = _convolving(torch.float32, 1, 8, transposed)
+    assert has_atomic_sums(product) == (transposed and device != "cpu")
 
-    strikes = iter([True])
-    with _attention(spoil=lambda result, query: next(strikes, False) and flip(result, (0, 1, 0, 3), bit)):
-        outcome = _first_difference(draw)
-    assert isinstance(outcome, WrongProduct) if is_a_fault else outcome == "unrepeatable"
+
+@pytest.mark.parametrize(("kernel", "queries"), [("cudnn", 1), ("cudnn", 2), ("flash", 1), ("efficient", 1)])
+def test_attention_has_atomic_sums_only_in_cudnn_and_for_one_query(kernel, queries):
+    product = Product.of(OPERATORS[f"_scaled_dot_product_{kernel}_attention"], {"query": torch.ones(1, 2, queries, 8)})
+    assert has_atomic_sums(product) == ((kernel, queries) == ("cudnn", 1))
 
 
 def test_scores_that_overflow_in_one_order_only_are_no_fault():

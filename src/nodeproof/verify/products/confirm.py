@@ -23,6 +23,7 @@ from nodeproof.verify.products.layouts import bits
 from nodeproof.verify.products.operators import RESULT
 from nodeproof.verify.products.probes import ProbeKind, probe_of
 from nodeproof.verify.products.product import Product, Shifts, reverse
+from nodeproof.verify.products.quirks import has_atomic_sums, is_out_of_range, rounds_outside_the_probe
 from nodeproof.verify.products.twin import Twin
 
 Cause = Literal[
@@ -122,7 +123,7 @@ class _Examination:
         ones, others = self._draws_at(differing(here, there))
         if has_stuck_bit(ones, others):  # at 0 it shows in no exact probe that is zero there
             return False
-        if shown or self._is_out_of_range():
+        if shown or is_out_of_range(self._product):
             return True
         # Rounding strikes now one element and now another.
         is_rare = int(differing(ones, others).sum(dim=0).max()) < _STRIKES_OF_A_FAULT
@@ -138,21 +139,9 @@ class _Examination:
             others.append(bits(probe.run_moved(self._shifts))[index])
         return torch.stack(ones).view(self._first.dtype), torch.stack(others).view(self._first.dtype)
 
-    def _is_out_of_range(self) -> bool:
-        """Where the NaNs then fall depends on the place, which no probe shows."""
-        operands = self._product.operands
-        if self._family.name == "convolution":  # a kernel may join several groups, with zeros between them
-            return not all(bool(tensor.isfinite().all()) for tensor in operands.values())
-        if self._family.name != "attention":
-            return False
-        query, key = operands["query"], operands["key"]
-        largest_score = float(query.abs().max()) * float(key.abs().max()) * query.shape[-1]
-        return not largest_score <= torch.finfo(torch.float32).max
-
     def _probes_may_miss_order(self) -> bool:
-        """In a narrow result only sums that cancel show it. They reach neither attention's scores nor a scaling."""
-        is_scaled = any(self._product.settings.get(name, 1) not in (0, 1) for name in ("alpha", "beta"))
-        if is_scaled or self._family.name == "attention" or self._product.channel_axis != "channel":
+        """In a narrow result only sums that cancel show it."""
+        if rounds_outside_the_probe(self._product):
             return True
         # A few terms cancel without rounding, in any order.
         residue = self._probe("cancelling").run().float()
@@ -167,10 +156,7 @@ class _Examination:
         return runs is not None and self._exact_probe_repeats(_LEAST_RUNS + _PATIENCE * runs)
 
     def _is_from_atomic_sums(self, pairs: list[tuple[Tensor, Tensor]]) -> bool:
-        """cuDNN adds a transposed convolution's overlaps, and one query's keys, in an order that probes seldom vary."""
-        query = self._product.operands.get("query")
-        is_atomic = self._product.settings.get("transposed") or (query is not None and query.shape[-2] == 1)
-        if not is_atomic or not all(is_slight(*pair) for pair in pairs):
+        if not has_atomic_sums(self._product) or not all(is_slight(*pair) for pair in pairs):
             return False
         return self._exact_probe_repeats(_RUNS_TO_VARY)
 
