@@ -54,6 +54,8 @@ def rated(series, limits=None):
         (first(5, SLOWDOWN), {"hardware-slowdown": "fail"}),
         (first(2, SLOWDOWN, of=10), {}),
         (first(3, SLOWDOWN, of=10), {"hardware-slowdown": "fail"}),
+        (first(10, SLOWDOWN | ClockEvent.HARDWARE_THERMAL), {"thermal-slowdown": "warn"}),
+        (first(3, HEAT) + first(20, SLOWDOWN), {"thermal-slowdown": "warn", "hardware-slowdown": "fail"}),
         (first(1, BRAKE), {"power-brake": "fail"}),
         (first(50, BRAKE | SLOWDOWN), {"power-brake": "fail"}),
         (first(100, ClockEvent.POWER_CAP), {}),
@@ -62,6 +64,32 @@ def rated(series, limits=None):
 )
 def test_throttling_is_judged_by_how_long_it_lasts(events, expected):
     assert rated(window(events)) == expected
+
+
+def heat_in(*spans, event=HEAT):
+    """A run of 300 s."""
+    return [event if any(second in span for span in spans) else 0 for second in range(300)]
+
+
+@pytest.mark.parametrize(
+    ("events", "burn_seconds", "severity", "advice"),
+    [
+        (heat_in(range(26, 27), range(33, 42), range(46, 48)), 180, "info", ""),  # as on a healthy H100
+        (heat_in(range(33, 42)), 100, "warn", "Run `nodeproof check --level standard`"),
+        (heat_in(range(33, 42), range(100, 102)), 180, "warn", "Check its fans"),
+        (heat_in(range(33, 42), range(250, 252)), 180, "warn", "Check its fans"),
+        (heat_in(range(33, 42), event=ClockEvent.HARDWARE_THERMAL), 180, "warn", "Check its fans"),
+        (heat_in(range(33, 42))[:80] + [None] * 220, 180, "warn", "Check its fans"),
+        (heat_in(range(20, 80)), 180, "fail", "Check its fans"),
+    ],
+)
+def test_heat_is_harmless_only_if_a_long_burn_outlasts_it(events, burn_seconds, severity, advice):
+    run = h100.healthy()
+    run.telemetry = [window(events)]
+    run.checks = [replace(result, start=0, seconds=burn_seconds) for result in run.results_in("power")]
+    (finding,) = judge_load(run)
+    assert (finding.code, finding.severity) == ("thermal-slowdown", severity)
+    assert finding.action.startswith(advice)
 
 
 def test_a_thermal_limit_of_zero_fails_any_slowdown_and_no_cool_gpu():

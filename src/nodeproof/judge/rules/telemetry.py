@@ -19,6 +19,7 @@ _SLOWING_CELSIUS = 90
 _LEAST_READINGS = 3  # a driver also reports a slowdown for a moment when the clock changes
 _READINGS_FOR_A_TREND = 30
 _HARDWARE_SLOWDOWN_SHARE = 0.05
+_LONG_LOAD_SECONDS = 120  # fans can take 50 s to catch up with a cold card that starts work
 _SMALL_LOSS = 0.9  # of the boost clock
 
 
@@ -40,12 +41,15 @@ def judge_load(run: Run) -> list[Finding]:
         series = run.telemetry_of(gpu.index)
         loaded = series.window([(load.start, load.start + load.seconds) for load in loads])
         full_load = any(result.status in COMPLETED for result in at_full_load)
-        found = load_findings(gpu, series, loaded, run.limits, full_load=full_load)
+        is_long = any(result.seconds >= _LONG_LOAD_SECONDS for result in at_full_load if result.status in COMPLETED)
+        found = load_findings(gpu, series, loaded, run.limits, full_load=full_load, is_long=is_long)
         findings += [replace(finding, check=loads[0].name) for finding in found]
     return findings
 
 
-def load_findings(gpu: Gpu, series: Telemetry, loaded: Telemetry, limits: Limits, *, full_load: bool) -> list[Finding]:
+def load_findings(
+    gpu: Gpu, series: Telemetry, loaded: Telemetry, limits: Limits, *, full_load: bool, is_long: bool = False
+) -> list[Finding]:
     """`loaded` is the window of `series` in which the GPU worked. A `full_load` is long enough to leave readings."""
     temperatures = series.readable("temperature_c")
     events_under_load = loaded.readable("clock_events")
@@ -54,8 +58,7 @@ def load_findings(gpu: Gpu, series: Telemetry, loaded: Telemetry, limits: Limits
         if full_load and not events_under_load and not gpu.virtual:
             message = f"GPU {gpu.index} gave no clock event reasons under load, so throttling was not seen."
             findings.append(Finding.not_tested("not-seen", message, "Check that `nvidia-smi -q -d PERFORMANCE` works."))
-        hottest = max(temperatures, default=0)
-        findings += _throttling_findings(gpu, series.readable("clock_events"), loaded, hottest, limits)
+        findings += _throttling_findings(gpu, series, loaded, limits, is_long=is_long)
     return [replace(finding, gpu=gpu.index, pci=gpu.pci) for finding in findings]
 
 
@@ -92,8 +95,10 @@ def _wedged_findings(gpu: Gpu, temperatures: Sequence[float]) -> list[Finding]:
 
 
 def _throttling_findings(
-    gpu: Gpu, events: list[float], loaded: Telemetry, hottest: float, limits: Limits
+    gpu: Gpu, series: Telemetry, loaded: Telemetry, limits: Limits, *, is_long: bool
 ) -> Iterator[Finding]:
+    hottest = max(series.readable("temperature_c"), default=0)
+    events = series.readable("clock_events")
     under_load = loaded.readable("clock_events")
     braked = count_of(events, ClockEvent.POWER_BRAKE) > 0
     if braked:
@@ -105,13 +110,25 @@ def _throttling_findings(
         yield Finding("thermal-slowdown", "warn" if _holds_its_target(gpu, loaded) else "fail", message, COOLING)
     elif count_of(events, THERMAL) >= _LEAST_READINGS:
         message = f"GPU {gpu.index} was briefly slowed by heat, at up to {hottest:.0f} C."
-        action = "Run `nodeproof check --level standard` to see whether it lasts."
-        yield Finding("thermal-slowdown", "warn", message, action)
-    elif not braked and count_of(under_load, ClockEvent.HARDWARE_SLOWDOWN) >= _LEAST_READINGS:
-        share = share_of(under_load, ClockEvent.HARDWARE_SLOWDOWN)
-        if share >= _HARDWARE_SLOWDOWN_SHARE:
-            message = f"GPU {gpu.index} halved its clock to protect itself for {share:.0%} of the load."
-            yield Finding("hardware-slowdown", "fail", message, f"{SUPPLY} {COOLING}")
+        if is_long and _cooling_caught_up(series, loaded):
+            yield Finding("thermal-slowdown", "info", f"{message} Its cooling then caught up with the load.")
+        else:
+            action = COOLING if is_long else "Run `nodeproof check --level standard` to see whether it lasts."
+            yield Finding("thermal-slowdown", "warn", message, action)
+    halved = count_of(under_load, ClockEvent.HARDWARE_SLOWDOWN | THERMAL) - count_of(under_load, THERMAL)  # not by heat
+    if not braked and halved >= max(_LEAST_READINGS, _HARDWARE_SLOWDOWN_SHARE * len(under_load)):
+        message = f"GPU {gpu.index} halved its clock to protect itself for {halved / len(under_load):.0%} of the load."
+        yield Finding("hardware-slowdown", "fail", message, f"{SUPPLY} {COOLING}")
+
+
+def _cooling_caught_up(series: Telemetry, loaded: Telemetry) -> bool:
+    """The hardware never had to protect itself, and no heat was seen from the middle of the load on."""
+    protection = ClockEvent.HARDWARE_THERMAL | ClockEvent.HARDWARE_SLOWDOWN
+    if not loaded.time or count_of(series.readable("clock_events"), protection):
+        return False
+    middle = statistics.median(loaded.time)
+    is_seen = len(loaded.between("clock_events", middle, loaded.time[-1])) >= _READINGS_FOR_A_TREND
+    return is_seen and not count_of(series.between("clock_events", middle, series.time[-1]), THERMAL)
 
 
 def _holds_its_target(gpu: Gpu, loaded: Telemetry) -> bool:
