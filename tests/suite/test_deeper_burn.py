@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from helpers import sms
@@ -19,7 +20,8 @@ from nodeproof.records.evidence import load_evidence
 from nodeproof.records.versioned import save_versioned
 from nodeproof.verify.algorithm_gemm import problem_for_any_algorithm
 from nodeproof.verify.replay import replay
-from nodeproof.workloads.burn_algorithms import broadest_first
+from nodeproof.workloads import burn_algorithms
+from nodeproof.workloads.burn_algorithms import tiles_and_options
 
 
 def sweep(injector=None, **changes):
@@ -112,13 +114,27 @@ def test_a_list_that_the_time_cut_says_so():
     assert heard.facts["algorithms"]["bf16"] == AlgorithmCounts(right=1, not_reached=2)
 
 
-def test_every_id_and_tile_comes_before_the_further_options_of_a_large_one():
+def test_ids_take_turns_and_each_tile_comes_once_before_its_further_options():
     large = [Algorithm(id=66, tile=tile, cluster=cluster) for tile in range(20) for cluster in range(50)]
     small = [Algorithm(id=21, tile=tile, split_k=parts) for tile in range(5) for parts in (1, 3)]
-    ordered = broadest_first(large + small, Random(1))
-    assert len(ordered) == len(set(ordered)) == 1010
-    assert set(small) <= set(ordered[:30])
-    assert {algorithm.tile for algorithm in ordered[:30] if algorithm.id == 66} == set(range(20))
+    tiles, further = tiles_and_options(large + small, Random(1))
+    assert len(tiles) == len({(algorithm.id, algorithm.tile) for algorithm in tiles}) == 25
+    assert len(tiles + further) == len(set(tiles + further)) == 1010
+    assert set(small) <= set(tiles[:10] + further[:10])
+
+
+@pytest.mark.parametrize(("seconds", "words"), [(16, "Every tile of every kind ran."), (6, "4 tiles did not run")])
+def test_options_take_no_time_from_the_tiles_of_another_precision(monkeypatch, seconds, words):
+    """Simulated: each algorithm takes a second."""
+    many_options = [Algorithm(id=0, cluster=cluster) for cluster in range(20)]
+    many_tiles = [Algorithm(id=0, tile=tile) for tile in range(10)]
+    offers = iter([many_options, many_tiles])
+    ran = []
+    monkeypatch.setattr(_CpuAlgorithms, "offer", lambda _: Offer(next(offers), refused=0))
+    damage_split(monkeypatch, 1, lambda operation, output: ran.append(operation()))
+    monkeypatch.setattr(burn_algorithms, "time", SimpleNamespace(monotonic=lambda: len(ran)))
+    (finding,) = sweep(precisions=("bf16", "fp16"), seconds=seconds).findings
+    assert words in finding.message
 
 
 def test_the_same_wrong_bits_on_any_sms_are_the_library_s(monkeypatch):

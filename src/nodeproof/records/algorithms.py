@@ -45,3 +45,4 @@ class AlgorithmCounts:
     inexact: int = 0  # left out, since it rounds what the others do not
     refused: int = 0  # by the library
     not_reached: int = 0  # before the time was up, or a wrong answer was found
+    tiles_not_reached: int = 0  # pairs of an ID and a tile that were reached with none of their options

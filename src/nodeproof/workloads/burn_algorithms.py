@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 import torch
@@ -31,6 +31,7 @@ class Sweep:
     base: Algorithm
     counts: AlgorithmCounts  # of its precision
     waiting: deque[Algorithm] | None = None  # None until the library has been asked
+    further: list[Algorithm] = field(default_factory=list)  # options that wait until every tile has run
     library_bug: Algorithm | None = None  # the first
 
 
@@ -46,8 +47,20 @@ def bases_of(format_name: str, layouts: tuple[Layout, ...]) -> list[Algorithm]:
 def run_sweeps(
     sweeps: list[Sweep], device: Device, injector: FaultInjector, seconds: float, announce: Callable[[Sweep], None]
 ) -> Iterator[Evidence]:
-    """They share the time, and those that need more get what the others left. A precision ends at its first fault."""
+    """Each tile of each ID runs once, in every sweep, before any runs with further options."""
     until = time.monotonic() + seconds
+    yield from _share_time(sweeps, device, injector, until, announce)
+    for sweep in sweeps:
+        tiles = sweep.waiting or ()
+        sweep.counts.tiles_not_reached += len(tiles)
+        sweep.waiting = deque([*tiles, *sweep.further])
+    yield from _share_time([sweep for sweep in sweeps if sweep.waiting], device, injector, until, announce)
+
+
+def _share_time(
+    sweeps: list[Sweep], device: Device, injector: FaultInjector, until: float, announce: Callable[[Sweep], None]
+) -> Iterator[Evidence]:
+    """Those that need more get what the others left. A precision ends at its first fault."""
     queue = deque(sweeps)
     while queue:
         share = (until - time.monotonic()) / len(queue)
@@ -67,9 +80,10 @@ def _take_turn(sweep: Sweep, device: Device, injector: FaultInjector, until: flo
     counts = sweep.counts
     if sweep.waiting is None:
         offer = gemm.library.offer()
-        sweep.waiting = deque(broadest_first(offer.algorithms, Random(sweep.factors.seed)))
+        tiles, sweep.further = tiles_and_options(offer.algorithms, Random(sweep.factors.seed))
+        sweep.waiting = deque(tiles)
         counts.refused += offer.refused
-        counts.not_reached += len(sweep.waiting)
+        counts.not_reached += len(offer.algorithms)
     while sweep.waiting:
         counts.not_reached -= 1
         if evidence := _try(sweep, gemm, sweep.waiting.popleft(), device):
@@ -79,12 +93,14 @@ def _take_turn(sweep: Sweep, device: Device, injector: FaultInjector, until: flo
     return None
 
 
-def broadest_first(algorithms: list[Algorithm], random: Random) -> list[Algorithm]:
-    """IDs take turns, and so do the tiles of each. A list that is cut short then lacks only further options."""
+def tiles_and_options(algorithms: list[Algorithm], random: Random) -> tuple[list[Algorithm], list[Algorithm]]:
+    """One for each tile of each ID, and the rest. In both, IDs take turns, and so do the tiles of each."""
     by_id: dict[int, dict[tuple[int, int], list[Algorithm]]] = defaultdict(lambda: defaultdict(list))
     for algorithm in random.sample(algorithms, len(algorithms)):
         by_id[algorithm.id][algorithm.tile, algorithm.stages].append(algorithm)
-    return _in_turns(_in_turns(tiles.values()) for tiles in by_id.values())
+    firsts = _in_turns([options[0] for options in tiles.values()] for tiles in by_id.values())
+    further = _in_turns(_in_turns(options[1:] for options in tiles.values()) for tiles in by_id.values())
+    return firsts, further
 
 
 def _in_turns(lists: Iterable[list[Algorithm]]) -> list[Algorithm]:

@@ -12,6 +12,7 @@ from nodeproof.numerics.exact import draw_factors
 from nodeproof.numerics.formats import FormatName
 from nodeproof.records.algorithms import AlgorithmCounts, Layout
 from nodeproof.suite.gpu.burn import SmSeconds
+from nodeproof.support.text import counted
 from nodeproof.verify.describe import describe, describe_algorithm
 
 if TYPE_CHECKING:
@@ -74,8 +75,11 @@ def _report_counts(context: Context, counts: dict[FormatName, AlgorithmCounts], 
             context.observe("not-run", "case-not-run", message, "Leave it out of `precisions`.")
     if left := sum(count.not_reached for count in counts.values() if not count.wrong):
         ran = sum(count.right for count in counts.values())
+        tiles = sum(count.tiles_not_reached for count in counts.values() if not count.wrong)
+        reach = f"{counted(tiles, 'tile')} did not run at all." if tiles else "Every tile of every kind ran."
         message = (
-            f"In {seconds:g} s GPU {context.gpu_index} ran {ran:,} of cuBLASLt's algorithms, and {left:,} were left."
+            f"In {seconds:g} s GPU {context.gpu_index} ran {ran:,} of cuBLASLt's algorithms, and {left:,} were left. "
+            f"{reach}"
         )
         context.observe("note", "algorithms-cut", message, "Give it more `seconds`. Another seed takes other ones.")
 
