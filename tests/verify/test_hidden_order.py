@@ -3,7 +3,9 @@
 The kernels are simulated: each treats its second half of heads or rows in another, equally right way.
 """
 
+import itertools
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from nodeproof.verify.products import confirm
 from nodeproof.verify.products.confirm import WrongProduct, examine
 from nodeproof.verify.products.layouts import bits
 from nodeproof.verify.products.operators import OPERATORS
+from nodeproof.verify.products.probes import probe_of
 from nodeproof.verify.products.product import Product
 from nodeproof.verify.products.quirks import has_atomic_sums
 from nodeproof.verify.products.twin import twin_of
@@ -139,7 +142,74 @@ def test_a_nan_that_reaches_the_neighbouring_group_is_no_fault():
         return product
 
     with faulty_convolution(leak):
-        assert _first_difference(draw) == "ordered"
+        assert _first_difference(draw) == "equal"
+
+
+def test_an_infinity_excuses_no_wrong_element_that_it_does_not_reach():
+    def spoil(result, operand):
+        if operand.isinf().any():
+            result[0, 1, 2] = 1e4
+
+    def with_infinity(product, name):
+        product.operands[name].view(-1)[-1] = torch.inf
+        return product
+
+    def kernel(*arguments):
+        result = torch.ops.aten._convolution(*arguments, False, False, True, True)
+        spoil(result, arguments[0])
+        return result
+
+    with replaced("convolution", kernel):
+        outcome = _first_difference(lambda: with_infinity(_convolving(torch.float32, 2, 1, False), "input"))
+    assert isinstance(outcome, WrongProduct)
+    with _attention(spoil=spoil):
+        assert isinstance(_first_difference(lambda: with_infinity(_attending(torch.float32), "query")), WrongProduct)
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.bfloat16, 1.02), (torch.float32, 1 + 2**-20)])
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
+def test_a_channel_that_is_always_a_little_high_is_a_fault(dtype, factor, kind):
+    with faulty_convolution(lambda result: result[:, 1].mul_(factor)):
+        assert isinstance(_first_difference(lambda: _convolving(dtype, *kind)), WrongProduct)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_sum_of_a_convolutions_probe_has_one_term_at_most(seed):
+    choose = random.Random(seed).choice
+    groups, taps = choose([1, 2, 8]), choose([1, 2, 3, 5])
+    operands = {"input": torch.ones(2, 8, 12, 12), "weight": torch.ones(8, 8 // groups, taps, taps), "bias": None}
+    settings = {"stride": [choose([1, 2, 3]), 2], "dilation": [choose([1, 2])], "transposed": choose([True, False])}
+    arguments = {**operands, **settings, "padding": [0], "output_padding": [0], "groups": groups}
+    probe = probe_of(Product.of(OPERATORS["convolution"], arguments).call, "one-term", torch.device("cpu"), seed)
+    terms = replace(probe, operands={name: tensor.ne(0).float() for name, tensor in probe.operands.items()}).run()
+    assert terms.max() == 1
+
+
+@pytest.mark.parametrize(("factor", "is_a_fault"), [(1, False), (1.05, True)])
+def test_a_convolution_by_fouriers_transform_may_round_single_terms_by_their_place(factor, is_a_fault):
+    def kernel(signal, weight, *_):
+        def channels(weight, size):
+            spectrum = torch.einsum("bif,oif->bof", torch.fft.rfft(signal, size), torch.fft.rfft(weight, size).conj())
+            return torch.fft.irfft(spectrum, size)[..., :64]
+
+        result = torch.cat([channels(weight[:4], 72), channels(weight[4:], 128)], 1)
+        result[:, 1] *= factor
+        return result
+
+    with replaced("convolution", kernel):
+        outcome = _first_difference(lambda: _convolving(torch.float32, 2, 1, False))
+    assert isinstance(outcome, WrongProduct) if is_a_fault else outcome == "ordered"
+
+
+@pytest.mark.parametrize("dtype", [*NARROW, torch.float32])
+def test_a_head_whose_scores_are_always_a_little_high_is_a_fault(dtype):
+    def kernel(query, key, value, *_, **__):
+        scores = query.float() @ key.float().mT / 4
+        scores[:, 1] *= 1.016
+        return (scores.softmax(-1) @ value.float()).to(query.dtype), query.new_empty(0)
+
+    with replaced(ATTENTION, kernel):
+        assert isinstance(_first_difference(lambda: _attending(dtype)), WrongProduct)
 
 
 @pytest.mark.parametrize(("is_atomic", "bit", "is_a_fault"), [(True, 0, False), (True, 22, True), (False, 0, True)])
@@ -149,7 +219,14 @@ def test_only_atomic_sums_may_change_a_last_bit_once(monkeypatch, is_atomic, bit
     strikes = iter([True])
     with faulty_convolution(lambda result: next(strikes, False) and flip(result, (0, 1, 2), bit)):
         outcome = _first_difference(lambda: _convolving(torch.float32, 1, 8, True))
-    assert isinstance(outcome, WrongProduct) if is_a_fault else outcome == "unrepeatable"
+    assert isinstance(outcome, WrongProduct) if is_a_fault else outcome == "varied-once"
+
+
+def test_atomic_sums_that_vary_again_are_unrepeatable(monkeypatch):
+    monkeypatch.setattr(confirm, "has_atomic_sums", lambda product: True)
+    calls = itertools.count()
+    with faulty_convolution(lambda result: next(calls) in (0, 250) and flip(result, (0, 1, 2))):
+        assert _first_difference(lambda: _convolving(torch.float32, 1, 8, True)) == "unrepeatable"
 
 
 @pytest.mark.parametrize(("device", "transposed"), [("meta", True), ("meta", False), ("cpu", True)])
@@ -169,7 +246,7 @@ def test_scores_that_overflow_in_one_order_only_are_no_fault():
     query = torch.tensor([3e38, 3e38, -3e38, 0, 0]).expand(1, 2, 4, 5).contiguous()
     operands = {"query": query, "key": torch.ones(1, 2, 1, 5), "value": torch.randn(1, 2, 1, 5)}
     with _attention("scores"):
-        assert _first_difference(lambda: Product.of(OPERATORS[ATTENTION], operands)) == "ordered"
+        assert _first_difference(lambda: Product.of(OPERATORS[ATTENTION], operands)) == "equal"
 
 
 @pytest.mark.parametrize("dtype", NARROW)

@@ -115,8 +115,9 @@ class Checks:
         if isinstance(outcome, WrongProduct):
             self._count(check, is_moved=bool(check.twin.shifts))
             self.on_fault(outcome, check.turn)
-        elif outcome == "unrepeatable":
-            self.shapes.limit(check.call, product.device, "not-covered")
+        elif outcome in ("unrepeatable", "varied-once"):
+            if outcome == "unrepeatable":
+                self.shapes.limit(check.call, product.device, "not-covered")
             self.coverage.not_covered["its kernel does not repeat exactly"] += 1
         elif outcome == "ordered":
             self.shapes.limit(check.call, product.device, "in-place")

@@ -7,6 +7,7 @@ from nodeproof.verify.products.layouts import bits
 
 _GROSS = 1 / 8  # of an element's size, or of the usual size if that is greater
 _LAST_PLACES = 4  # attention rounds its weights to the narrow type too
+_WIDE_ROUNDING = 2**-7  # four times what TF32 may differ by from FP32
 _SLIGHT = 2**-12
 _MANY = 64
 
@@ -25,6 +26,11 @@ def differ(one: Tensor, other: Tensor) -> bool:
 def is_gross(one: Tensor, other: Tensor) -> bool:
     """More than any rounding gives, unless the sums cancel."""
     return not _is_within(one, other, 2 * _GROSS if one.element_size() == 1 else _GROSS)
+
+
+def is_beyond_any_order(one: Tensor, other: Tensor) -> bool:
+    """Of results for normal numbers. Partial sums may have been rounded to a narrow result's own type."""
+    return is_gross(one, other) if is_narrow(one) else not _is_within(one, other, _WIDE_ROUNDING)
 
 
 def is_narrow(result: Tensor) -> bool:

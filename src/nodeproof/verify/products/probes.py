@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from nodeproof.records.calls import Layout, OperatorCall
-from nodeproof.verify.products.layouts import allocate, bits, stored
+from nodeproof.verify.products.layouts import allocate, bits, rolled_copy, stored
 from nodeproof.verify.products.operators import OPERATORS, OperatorFamily
 from nodeproof.verify.products.product import Product
 
@@ -37,6 +37,8 @@ def probe_of(call: OperatorCall, kind: ProbeKind, device: torch.device, seed: in
         values = torch.randn(target.shape, generator=generator, device=device, dtype=_working_type(target))
         if name in family.scales:
             values.fill_(1)
+        elif name in family.summed and kind == "one-term" and family.name == "convolution":
+            values = _convolved_factor(values, call, name, generator)
         elif name in family.summed:
             values = _factor(values, family, name, kind, seed)
         elif name in family.added and kind != "ordinary":
@@ -50,6 +52,14 @@ def probe_of(call: OperatorCall, kind: ProbeKind, device: torch.device, seed: in
     return product
 
 
+def with_half_of_its_input(convolution: Product, seed: int) -> Product:
+    """The other half, drawn at random, is zero."""
+    image = rolled_copy(convolution.operands["input"], {})
+    generator = torch.Generator(image.device).manual_seed(seed)
+    image.mul_(torch.randint(2, image.shape, generator=generator, device=image.device, dtype=torch.uint8))
+    return replace(convolution, operands={**convolution.operands, "input": image})
+
+
 def _factor(values: Tensor, family: OperatorFamily, name: str, kind: ProbeKind, seed: int) -> Tensor:
     dimension = family.summed[name]
     is_first = name == next(iter(family.summed))
@@ -57,8 +67,7 @@ def _factor(values: Tensor, family: OperatorFamily, name: str, kind: ProbeKind, 
     values = values.movedim(dimension, -1)
     terms = values.shape[-1]
     if kind == "one-term" and is_first:
-        kept = torch.randint(terms, (*values.shape[:-1], 1), generator=generator, device=values.device)
-        values = values * (torch.arange(terms, device=values.device) == kept)
+        values = _one_of_each_row(values, generator)
     elif kind == "zero" and is_first:
         values = torch.zeros_like(values)
     elif kind == "cancelling":
@@ -70,6 +79,28 @@ def _factor(values: Tensor, family: OperatorFamily, name: str, kind: ProbeKind, 
         values = torch.cat([half, -half if is_first else half, odd_one], dim=-1)
         values = values[..., torch.randperm(terms, generator=generator, device=values.device)]
     return values.movedim(-1, dimension)
+
+
+def _convolved_factor(values: Tensor, call: OperatorCall, name: str, generator: torch.Generator) -> Tensor:
+    """Each pixel keeps one channel of each group, and the filter keeps taps that never meet in one sum."""
+    settings: dict[str, Any] = dict(call.settings)
+    if name == "input":
+        groups = values.unflatten(1, (settings["groups"], -1)).movedim(2, -1)
+        return _one_of_each_row(groups, generator).movedim(-1, 2).flatten(1, 2)
+    spreads = settings["transposed"] and set(settings["dilation"]) == {1}
+    for dimension in range(2, values.dim()):
+        taps = values.shape[dimension]
+        kept = min(*settings["stride"], taps) if spreads else 1
+        first = int(torch.randint(taps - kept + 1, (), generator=generator, device=values.device))
+        values.narrow(dimension, 0, first).zero_()
+        values.narrow(dimension, first + kept, taps - first - kept).zero_()
+    return values
+
+
+def _one_of_each_row(values: Tensor, generator: torch.Generator) -> Tensor:
+    terms = values.shape[-1]
+    kept = torch.randint(terms, (*values.shape[:-1], 1), generator=generator, device=values.device)
+    return values * (torch.arange(terms, device=values.device) == kept)
 
 
 def _working_type(target: Tensor) -> torch.dtype:

@@ -1,6 +1,7 @@
 """What healthy libraries do to some products, and probes seldom or never show."""
 
 import torch
+from torch import Tensor
 
 from nodeproof.verify.products.product import Product
 
@@ -14,16 +15,17 @@ def has_atomic_sums(product: Product) -> bool:
     return bool(product.settings.get("transposed")) and product.device.type != "cpu"
 
 
-def is_out_of_range(product: Product) -> bool:
-    """Where the NaNs then fall depends on the place."""
+def out_of_range(product: Product, one: Tensor, other: Tensor) -> Tensor:
+    """The elements of two results that an infinity or a NaN may reach in one place, and not in another."""
     family, operands = product.operator.family.name, product.operands
-    if family == "convolution":  # a kernel may join several groups, with zeros between them
-        return not all(bool(tensor.isfinite().all()) for tensor in operands.values())
-    if family != "attention":
-        return False
-    query, key = operands["query"], operands["key"]
-    largest_score = float(query.abs().max()) * float(key.abs().max()) * query.shape[-1]
-    return not largest_score <= torch.finfo(torch.float32).max
+    if family == "attention":
+        query, key = operands["query"], operands["key"]
+        largest_query = query.abs().amax(dim=-1, keepdim=True).double()
+        largest_key = key.abs().amax(dim=(-3, -2, -1), keepdim=True).double()
+        return ~(largest_query * largest_key * query.shape[-1] <= torch.finfo(torch.float32).max)
+    if family == "convolution" and not all(bool(tensor.isfinite().all()) for tensor in operands.values()):
+        return ~(one.isfinite() & other.isfinite())  # a kernel may join several groups, with zeros between them
+    return torch.zeros_like(one, dtype=torch.bool)
 
 
 def rounds_outside_the_probe(product: Product) -> bool:
