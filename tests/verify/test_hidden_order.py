@@ -131,6 +131,12 @@ def test_a_convolution_that_is_moved_gives_the_same_sums(kind):
     torch.testing.assert_close(product.run_moved(shifts), product.run())
 
 
+def test_a_causal_probe_reaches_the_first_query_of_many_keys():
+    operands = {"query": torch.ones(1, 2, 4, 8), "key": torch.ones(1, 2, 999, 8), "value": torch.ones(1, 2, 999, 8)}
+    call = Product.of(OPERATORS[ATTENTION], {**operands, "is_causal": True}).call
+    assert any(probe_of(call, "one-term", torch.device("cpu"), seed).run().all() for seed in range(2))
+
+
 def test_a_nan_that_reaches_the_neighbouring_group_is_no_fault():
     def leak(result):
         pairs = result.view(1, 4, 2, -1)

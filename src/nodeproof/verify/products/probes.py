@@ -37,8 +37,8 @@ def probe_of(call: OperatorCall, kind: ProbeKind, device: torch.device, seed: in
         values = torch.randn(target.shape, generator=generator, device=device, dtype=_working_type(target))
         if name in family.scales:
             values.fill_(1)
-        elif name in family.summed and kind == "one-term" and family.name == "convolution":
-            values = _convolved_factor(values, call, name, generator)
+        elif name in family.summed and kind == "one-term":
+            values = _factor_of_one_term(values, call, name, seed)
         elif name in family.summed:
             values = _factor(values, family, name, kind, seed)
         elif name in family.added and kind != "ordinary":
@@ -66,9 +66,7 @@ def _factor(values: Tensor, family: OperatorFamily, name: str, kind: ProbeKind, 
     generator = torch.Generator(values.device).manual_seed(seed)  # both factors must draw the same order of terms
     values = values.movedim(dimension, -1)
     terms = values.shape[-1]
-    if kind == "one-term" and is_first:
-        values = _one_of_each_row(values, generator)
-    elif kind == "zero" and is_first:
+    if kind == "zero" and is_first:
         values = torch.zeros_like(values)
     elif kind == "cancelling":
         # Terms of many sizes, since those of a narrow type would otherwise add up exactly.
@@ -79,6 +77,20 @@ def _factor(values: Tensor, family: OperatorFamily, name: str, kind: ProbeKind, 
         values = torch.cat([half, -half if is_first else half, odd_one], dim=-1)
         values = values[..., torch.randperm(terms, generator=generator, device=values.device)]
     return values.movedim(-1, dimension)
+
+
+def _factor_of_one_term(values: Tensor, call: OperatorCall, name: str, seed: int) -> Tensor:
+    family = OPERATORS[call.operator].family
+    generator = torch.Generator(values.device).manual_seed(seed)
+    if family.name == "convolution":
+        return _convolved_factor(values, call, name, generator)
+    if name != next(iter(family.summed)):
+        return values
+    terms = values.movedim(family.summed[name], -1)
+    if dict(call.settings).get("is_causal") and seed % 2:
+        terms[..., 1:] = 0  # most keys are hidden from the early queries, but never the first
+        return values
+    return _one_of_each_row(terms, generator).movedim(-1, family.summed[name])
 
 
 def _convolved_factor(values: Tensor, call: OperatorCall, name: str, generator: torch.Generator) -> Tensor:
