@@ -32,7 +32,7 @@ _RIGHT_WORK = 0.96  # of a healthy card's in each cycle
 def explain_slowness(run: Run, gpu: Gpu, figures: Sequence[Figure]) -> Cause:
     """`figures` fell short, the worst first."""
     spans = [(figure.measurement.start, figure.measurement.end) for figure in figures]
-    window = run.telemetry_of(gpu.index).window(spans)
+    window = run.telemetry_of(gpu.index).window(spans).evenly_spaced()
     for figure in figures:
         if (healthy := figure.at_its_clock) and healthy.severity_of(figure.measurement.value):
             cause, action = _memory_clock(gpu, window) or _lost_cycles(run, gpu)

@@ -14,6 +14,8 @@ COOLING = "Check its fans, heat sink or coolant, and the temperature of the air 
 SUPPLY = "Check the power supplies and the GPU's power cables."
 UNLOCK = "Have an administrator reset the clocks (nvidia-smi -rgc and -rac)."
 
+LEAST_READINGS = 3  # a driver also reports a slowdown for a moment when the clock changes
+
 # Of the driver's maximum. That of a GeForce or a workstation card is a limit for overclocking, which it never reaches.
 SURELY_REACHED = 0.8
 _LOCKED_BELOW = 0.94  # of the clock that it should reach

@@ -1,9 +1,11 @@
 """Readings of the hardware's own state. None always means "could not be read", never zero."""
 
+import statistics
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
+from itertools import pairwise
 from typing import Literal
 
 from nodeproof.records.inventory import DriverFault
@@ -19,6 +21,8 @@ FabricRegistration = Literal["no-fabric", "not-started", "in-progress", "complet
 FabricCondition = Literal["not-reported", "healthy", "unhealthy", "limited", "unknown"]
 FabricFlag = Literal["degraded-bandwidth", "route-recovery", "route-unhealthy", "access-timeout", "misconfigured"]
 
+_LEAST_GAPS = 20  # between readings, to tell their usual length
+_UNEVEN = 1.5
 _BUSY_PERCENT = 10
 _BUSY_PERCENT_OF_A_DESKTOP = 60  # at idle clocks, drawing windows alone fills much of the time
 _DRIVER_S_OWN_BYTES = 200 * MIB
@@ -204,6 +208,18 @@ class Telemetry:
             for column in ("time", *_COLUMNS):
                 getattr(window, column).extend(getattr(self, column)[rows])
         return window
+
+    def evenly_spaced(self) -> "Telemetry":
+        """Readings thin out as a run goes on. Without the surplus of early ones, a share of them is a share of time."""
+        gaps = [later - earlier for earlier, later in pairwise(self.time)]
+        tenth = len(gaps) // 10
+        if tenth < _LEAST_GAPS:
+            return self
+        early, late = statistics.median(gaps[:tenth]), statistics.median(gaps[-tenth:])
+        if not 0 < _UNEVEN * early < late:
+            return self
+        one_in_each_gap = {time // late: time for time in self.time}
+        return self.window((time, time) for time in one_in_each_gap.values())
 
     def readable(self, column: str) -> list[float]:
         return [value for value in getattr(self, column) if value is not None]

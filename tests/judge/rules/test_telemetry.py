@@ -66,30 +66,58 @@ def test_throttling_is_judged_by_how_long_it_lasts(events, expected):
     assert rated(window(events)) == expected
 
 
-def heat_in(*spans, event=HEAT):
-    """A run of 300 s."""
-    return [event if any(second in span for span in spans) else 0 for second in range(300)]
+def burnt(*spells, seconds=180):
+    """A burn from the 90th of 400 s, with readings that thin out. Its spells are timed from its start."""
+    series, time = Telemetry(gpu=0), 0
+    while time < 400:
+        reading = {"clock_events": ClockEvent.POWER_CAP, "sm_clock_mhz": 1530, "temperature_c": 72}
+        for start, end, changes in spells:
+            if start <= time - 90 < end:
+                reading |= {"clock_events": HEAT, "sm_clock_mhz": 1490, "temperature_c": 81} | changes
+        series.add(time, TelemetryReading(**reading))
+        time += max(0.05, (time - 60) / 1000)
+    run = h100.healthy()
+    run.telemetry = [series]
+    run.checks = [replace(result, start=90, seconds=seconds) for result in run.results_in("power")]
+    return run
+
+
+FAN_LAG = (33, 42, {})  # as on a healthy H100
 
 
 @pytest.mark.parametrize(
-    ("events", "burn_seconds", "severity", "advice"),
+    ("spells", "severity"),
     [
-        (heat_in(range(26, 27), range(33, 42), range(46, 48)), 180, "info", ""),  # as on a healthy H100
-        (heat_in(range(33, 42)), 100, "warn", "Run `nodeproof check --level standard`"),
-        (heat_in(range(33, 42), range(100, 102)), 180, "warn", "Check its fans"),
-        (heat_in(range(33, 42), range(250, 252)), 180, "warn", "Check its fans"),
-        (heat_in(range(33, 42), event=ClockEvent.HARDWARE_THERMAL), 180, "warn", "Check its fans"),
-        (heat_in(range(33, 42))[:80] + [None] * 220, 180, "warn", "Check its fans"),
-        (heat_in(range(20, 80)), 180, "fail", "Check its fans"),
+        ([(26, 27, {}), FAN_LAG, (46, 47, {})], "info"),
+        ([(0, 40, {})], "info"),
+        ([(75, 85, {})], "info"),
+        ([FAN_LAG, (150, 150.2, {})], "info"),
+        ([FAN_LAG, (100, 102, {})], "warn"),
+        ([FAN_LAG, (250, 252, {})], "warn"),
+        ([(-80, 0, {})], "warn"),
+        ([(33, 42, {"clock_events": ClockEvent.HARDWARE_THERMAL})], "warn"),
+        ([(33, 42, {"sm_clock_mhz": 345})], "warn"),
+        ([FAN_LAG, (100, 400, {"clock_events": None})], "warn"),
+        ([FAN_LAG, (90, 180, {"clock_events": 0, "temperature_c": 93})], "warn"),
+        ([(20, 70, {})], "fail"),
+        ([(162, 180, {})], "fail"),
     ],
 )
-def test_heat_is_harmless_only_if_a_long_burn_outlasts_it(events, burn_seconds, severity, advice):
-    run = h100.healthy()
-    run.telemetry = [window(events)]
-    run.checks = [replace(result, start=0, seconds=burn_seconds) for result in run.results_in("power")]
-    (finding,) = judge_load(run)
+def test_heat_is_harmless_only_if_a_long_burn_outlasts_it(spells, severity):
+    (finding,) = judge_load(burnt(*spells))
     assert (finding.code, finding.severity) == ("thermal-slowdown", severity)
-    assert finding.action.startswith(advice)
+    assert "--level standard" not in finding.action
+
+
+def test_a_short_burn_cannot_show_that_heat_has_passed():
+    (finding,) = judge_load(burnt(FAN_LAG, seconds=100))
+    assert finding.severity == "warn" and "--level standard" in finding.action
+
+
+@pytest.mark.parametrize("start", [0, 60, 120])
+def test_a_share_of_the_load_is_one_of_time_wherever_it_lies(start):
+    (finding,) = judge_load(burnt((start, start + 54, {})))
+    assert "for 30% of the load" in finding.message
 
 
 def test_a_thermal_limit_of_zero_fails_any_slowdown_and_no_cool_gpu():

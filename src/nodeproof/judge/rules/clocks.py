@@ -91,7 +91,7 @@ def _products_by_gpu(run: Run, figures: list[Figure]) -> Iterator[tuple[Gpu, lis
 
 def _locked(run: Run, gpu: Gpu, products: list[Figure]) -> Finding | None:
     spans = [(figure.measurement.start, figure.measurement.end) for figure in products]
-    loaded = run.telemetry_of(gpu.index).window(spans)
+    loaded = run.telemetry_of(gpu.index).window(spans).evenly_spaced()
     locked = locked_clock(gpu, loaded)
     top = top_clock(gpu)
     if locked is None or top is None:
