@@ -1,6 +1,7 @@
 """`train llm` as a user runs it, with a model smaller than tiny."""
 
 import errno
+import itertools
 import json
 import os
 import pickle
@@ -25,7 +26,9 @@ from nodeproof.records.run import load_run, save_run
 from nodeproof.runner import survey
 from nodeproof.train.llm import run, saved
 from nodeproof.workloads.llm import shape
+from nodeproof.workloads.llm.adamw import AdamW
 from nodeproof.workloads.llm.plain import PlainOperations
+from nodeproof.workloads.recipe import Hyperparameters
 
 pytestmark = pytest.mark.slow
 STORED = ROOT / "tests" / "fixtures" / "train-llm-1"
@@ -186,6 +189,23 @@ def test_a_device_that_goes_wrong_after_the_first_steps_fails_and_saves_nothing(
     monkeypatch.setattr(PlainOperations, "swiglu", unsteady)
     result = train_llm("--steps", 2, "--save-every", 2, "--out", tmp_path, status=1)
     assert ([each["code"] for each in result["findings"]], names_in(tmp_path)) == (["not-repeatable"], [])
+
+
+def test_an_optimiser_that_stops_working_fails_the_run(tmp_path, monkeypatch):
+    honest, calls = AdamW.step, itertools.count()
+    monkeypatch.setattr(AdamW, "step", lambda own, **factor: next(calls) > 0 or honest(own, **factor))
+    result = train_llm("--steps", 2, "--out", tmp_path, status=1)
+    assert result["message"].startswith("Rank 0 updated the decoder's weights in fp32 wrongly")
+
+
+@pytest.mark.parametrize(
+    ("is_frozen", "flags", "status"), [(False, (), 0), (True, (), 1), (True, ("--learning-rate", 1e-9), 0)]
+)
+def test_the_loss_must_fall_on_the_default_data_and_schedule(tmp_path, monkeypatch, is_frozen, flags, status):
+    if is_frozen:  # but for the small model's single step
+        monkeypatch.setattr(Hyperparameters, "rate_at", lambda own, step: float(own.steps == 1))
+    result = train_llm("--steps", 20, *flags, "--out", tmp_path, status=status)
+    assert ("the loss went from" in (result["message"] or "")) == (status == 1)
 
 
 def test_ranks_files_that_changed_places_are_refused(tmp_path):

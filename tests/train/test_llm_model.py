@@ -8,6 +8,7 @@ import torch
 from helpers import llm_parts as parts
 from helpers.llm_parts import MICRO
 
+from nodeproof.checks.injection import FaultInjector
 from nodeproof.device.nvidia.nvrtc import compile_module
 from nodeproof.testing import assert_close
 from nodeproof.workloads.llm import verify
@@ -95,7 +96,13 @@ def four_ranks():
         plan = Plan(size=None, shape=MICRO, precision="fp32", layout=trainer.parallel.layout)
         found["timings"] = gather_timings(plan, trainer.parallel, steps, [steps[0].seconds])
 
-        found["healthy"] = verify.gradient_faults(trainers[1].parallel, "fp32")
+        trainer = trainers[1]
+        batch = torch.zeros(2, MICRO.sequence + 1, dtype=torch.long)
+        found["healthy"] = verify.final_faults(trainer, "fp32", batch, FaultInjector())
+        attend = trainer.operations.attend
+        trainer.operations.attend = lambda *x: attend(*x) * (1 + 1e-3 * (rank == 3) * torch.rand(()))
+        found["unsteady"] = verify.final_faults(trainer, "fp32", batch, FaultInjector())
+
         honest = Parallel.sum_and_scatter_tokens
         Parallel.sum_and_scatter_tokens = lambda own, x: honest(own, 2 * x if own.rank == 1 else x)
         found["bad sum"] = verify.gradient_faults(trainers[1].parallel, "fp32")
@@ -122,6 +129,15 @@ def test_a_slow_rank_is_named_and_the_others_wait_for_it(four_ranks):
     timings = four_ranks[0]["timings"]
     assert timings.slowest_rank == 2
     assert timings.computing_seconds[2] >= 1 and timings.waiting_seconds[0] > timings.waiting_seconds[2]
+
+
+def test_a_rank_that_stalls_before_each_step_is_the_slowest(four_ranks):
+    timings = replace(four_ranks[0]["timings"], computing_seconds=[1.01, 1, 1], waiting_seconds=[0.6, 0.1, 0.6])
+    assert (timings.slowest_rank, timings.slowest_excess) == (1, pytest.approx(0.5))
+
+
+def test_a_tensor_rank_that_does_not_repeat_is_named(four_ranks):
+    assert [(fault.code, fault.suspects) for fault in four_ranks[0]["unsteady"]] == [("not-repeatable", [3])]
 
 
 def test_a_wrong_sum_between_sound_ranks_is_told_from_a_wrong_rank(four_ranks):

@@ -41,7 +41,7 @@ def _speed_rows(result: LlmResult) -> dict[str, str]:
         rows["Waiting"] = f"{result.waiting_share:.1%} of a step, on communication and on slower ranks"
     if slowest := result.slowest_rank:
         place = f"rank {slowest.rank} ({slowest.node}, local rank {slowest.local})"
-        rows["Slowest"] = f"{place} computes {slowest.excess:.1%} longer than the median rank"
+        rows["Slowest"] = f"{place} works {slowest.excess:.1%} longer than the median rank"
     if result.peak_memory_gib:
         rows["Memory"] = f"{result.peak_memory_gib:g} GiB at most"
     return rows

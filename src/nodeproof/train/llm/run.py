@@ -36,6 +36,8 @@ from nodeproof.workloads.recipe import LEAST_WARMUP_STEPS, Hyperparameters
 
 _REMEMBERED_STEPS = 10_000  # for the spread of their times
 _MOST_WARMUP_STEPS = 2000
+_TELLING_STEPS = 20
+_LEARNT = 0.98  # of the first loss. Batches alone differ by less
 
 
 def train(options: LlmOptions, group: DataParallelGroup, say: Say, cancel: threading.Event, began: float) -> LlmOutcome:
@@ -78,6 +80,9 @@ class _LlmRun:
             model=plan.shape, global_batch=plan.layout.global_batch, seed=options.seed, data=self._data.identity
         )
         self._refuse_wrong_folder(options)
+        # With other data or another schedule, a sound device may learn nothing.
+        is_usual = options.text is None and options.learning_rate is None and options.warmup_steps is None
+        self._must_learn = is_usual and not self._resumed
         usual_warmup = min(max(options.steps // 5, LEAST_WARMUP_STEPS), _MOST_WARMUP_STEPS)
         self._recipe = Hyperparameters(
             learning_rate=options.learning_rate or plan.shape.learning_rate,
@@ -185,7 +190,9 @@ class _LlmRun:
             if is_due and soundness.has_new_sound_weights(finished=loop.has_ended):
                 faults = verify.replica_faults(trainer)
                 if loop.has_ended and not faults:
-                    faults = verify.repeat_faults(trainer, trainer.batches(self._data.source, 0)[0], FaultInjector())
+                    batch = trainer.batches(self._data.source, 0)[0]
+                    faults = verify.final_faults(trainer, self._plan.precision, batch, FaultInjector())
+                    faults = faults or self._learning_faults()
                 if options.keeps_weights and not faults:
                     path, transfer = checkpoints.save()
                     result.checkpoint = str(path)
@@ -193,6 +200,15 @@ class _LlmRun:
         log.stop(result.sequences - resumed_at, evaluated=0, reached_target=False)
         self._seconds = loop.end_timing()
         return faults
+
+    def _learning_faults(self) -> list[Fault]:
+        first, steps = self._result.first_loss, self._result.steps
+        if not self._must_learn or first is None or steps < max(self._options.steps, _TELLING_STEPS):
+            return []
+        if min(step.loss for step in self._timed) < _LEARNT * first:
+            return []
+        what = f"trained the decoder wrongly: the loss went from {first:.3f} to {self._timed[-1].loss:.3f}"
+        return [Fault(f"{what} in {steps} steps", list(range(self._group.size)))]
 
     def _count(self, step: DecoderStep) -> None:
         self._timed.append(step)

@@ -42,12 +42,13 @@ class Timings:
     @property
     def slowest_rank(self) -> int:
         """All take equally long over a step, since the others wait for this one."""
-        return self.computing_seconds.index(max(self.computing_seconds))
+        return self.waiting_seconds.index(min(self.waiting_seconds))
 
     @property
     def slowest_excess(self) -> float:
-        """How much longer it computes than the median rank, as a share."""
-        return max(self.computing_seconds) / statistics.median_low(self.computing_seconds) - 1
+        """How much longer it works than the median rank. A stall before a step shows only as the others' wait."""
+        held_up = statistics.median_high(self.waiting_seconds) - min(self.waiting_seconds)
+        return held_up / statistics.median_low(self.computing_seconds)
 
     def tflops(self, seconds: float) -> float:
         return self.rank_operations / seconds / 1e12

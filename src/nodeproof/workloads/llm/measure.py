@@ -70,7 +70,10 @@ def _train(
     timings = gather_timings(plan, parallel, steps[settings.warmup_steps :], timing.seconds)
 
     context.step("comparing the ranks' weights")
-    if faults := verify.replica_faults(trainer) or verify.repeat_faults(trainer, batches[0], context.saboteur):
+    faults = verify.replica_faults(trainer) or verify.final_faults(
+        trainer, plan.precision, batches[0], context.saboteur
+    )
+    if faults:
         return faults
     report_timings(context, timings, own, start=timing.start - context.origin, end=timing.end - context.origin)
     mean_seconds = statistics.fmean(timing.seconds)

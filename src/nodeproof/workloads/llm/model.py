@@ -66,6 +66,7 @@ class Layer(_Part):
         self.feed_forward_gain = draw.gain(shape.hidden)
         self.gate_up = draw.matrix(2 * shape.feed_forward, shape.hidden, split=0)
         self.down = draw.matrix(shape.hidden, shape.feed_forward, split=1, deviation=residual_deviation)
+        self.attended = nn.Identity()  # a hook on it sees this rank's own work, before the tensor ranks sum theirs
 
     def forward(self, branch: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         parallel = self._parallel
@@ -83,7 +84,7 @@ class Layer(_Part):
         x = operations.linear(f"{self._number} qkv", parallel.gather_tokens(x), local(self.qkv))
         x = operations.attend(*operations.rotate(x))
         x = operations.linear(f"{self._number} output", x, local(self.output))
-        branch = parallel.sum_and_scatter_tokens(x)
+        branch = parallel.sum_and_scatter_tokens(self.attended(x))
 
         x, residual = operations.add_norm(branch, residual, parallel.gain(self.feed_forward_gain))
         x = operations.feed_forward(f"{self._number}", parallel.gather_tokens(x), local(self.gate_up), local(self.down))

@@ -1,6 +1,7 @@
 """Evidence that the ranks train correctly. Every rank must call each function, and all get the same faults."""
 
 from collections import Counter
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -117,12 +118,19 @@ def _odd_ones(values: dict[int, float]) -> set[int]:
     return {rank for rank, value in values.items() if value != usual or 2 * count <= len(values)}
 
 
-def repeat_faults(trainer: DecoderTrainer, batch: Tensor, injector: FaultInjector) -> list[Fault]:
-    """A healthy device repeats a forward pass bit for bit. A sum among tensor ranks need not keep its order."""
-    if trainer.parallel.layout.tensor > 1:
-        return []
+def final_faults(trainer: DecoderTrainer, precision: Precision, batch: Tensor, injector: FaultInjector) -> list[Fault]:
+    """A device may have gone wrong since the first step, as it grew hot."""
+    return _repeat_faults(trainer, batch, injector) or gradient_faults(trainer.parallel, precision)
+
+
+def _repeat_faults(trainer: DecoderTrainer, batch: Tensor, injector: FaultInjector) -> list[Fault]:
+    """A healthy device repeats a forward pass bit for bit, up to a sum among tensor ranks, whose order may vary."""
+    layers, layout = trainer.model.layers, trainer.parallel.layout
     outputs: list[Tensor] = []
-    hook = trainer.model.layers[-1].register_forward_hook(lambda _, __, terms: outputs.append(terms[0]))
+    if layout.tensor == 1:
+        hook = layers[-1].register_forward_hook(lambda _, __, terms: outputs.append(terms[0]))
+    else:
+        hook = layers[0].get_submodule("attended").register_forward_hook(lambda _, __, own: outputs.append(own))
 
     @torch.no_grad()
     def forward() -> None:
@@ -133,5 +141,8 @@ def repeat_faults(trainer: DecoderTrainer, batch: Tensor, injector: FaultInjecto
     operation()
     hook.remove()
     (repeated,) = trainer.parallel.gather(len(outputs) >= 2 and torch.equal(outputs[0], outputs[-1]))
+    unsteady = [rank for rank, same in enumerate(repeated) if not same]
     what = "gave different bits in two forward passes of the decoder"
-    return [Fault(what, [rank], "not-repeatable") for rank, same in enumerate(repeated) if not same]
+    # Tensor ranks exchange tokens, so one of them can spoil all their results.
+    groups = groupby(unsteady, lambda rank: rank // layout.tensor)
+    return [Fault(what, list(ranks), "not-repeatable") for _, ranks in groups]
