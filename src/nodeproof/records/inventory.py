@@ -10,6 +10,7 @@ Vendor = Literal["nvidia", "amd", "intel", "other"]
 # What an error of the driver says, where it says more than that a query failed.
 DriverFault = Literal["lost", "power-cable", "interrupts", "inforom", "version-mismatch", "no-permission", "unknown"]
 
+LANES_IN_A_COMPUTE_UNIT = 64  # of AMD's
 SURVEY_INTERRUPTED = "the survey was interrupted"  # as an error of the driver or of a GPU
 SURVEY_TIMED_OUT = "the driver gave no answer"  # how such an error begins
 NO_AMDSMI = "amdsmi cannot be used"  # how the reason begins why an AMD GPU shows no health

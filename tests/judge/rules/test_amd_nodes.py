@@ -71,6 +71,41 @@ def test_a_fault_is_found_and_told_in_amds_words(change, verdict, code):
     assert not OF_NVIDIA.search(words_of(run))
 
 
+def test_a_partitioned_card_wears_out_as_a_whole_one_does():
+    def with_pages(count):
+        return amd.board(partitions=2) | amd.of_gpu(3, get_gpu_bad_page_info=[{"status": 0}] * count)
+
+    assert amd.verdict(with_pages(1000)) == PASS
+    assert amd.verdict(with_pages(2000)) == ("fail", {("memory-worn", 3)})
+
+
+def test_seven_dies_are_no_whole_board():
+    assert amd.verdict(without_link_status(amd.board(8, MI250X))) == PASS
+    assert amd.verdict(without_link_status(amd.board(7, MI250X))) == ("warn", {("board-incomplete", None)})
+
+
+def test_a_gpu_that_the_kernel_did_not_join_to_its_siblings_fails_whatever_amdsmi_says():
+    alone = {"kfd_links 5": [{"type": 2, "node_to": 0, "max_bandwidth": 64000}]}
+    for answers in (amd.board(), without_link_status(amd.board(8, MI250X))):
+        run = amd.surveyed(answers | alone)
+        assert h100.verdict(run) == ("fail", {("nvlink-down", 3)})
+        assert not OF_NVIDIA.search(words_of(run))
+    assert amd.verdict(without_link_status(amd.board(4, MI250X)) | alone) == PASS
+
+
+def test_the_one_gpu_that_does_not_show_its_links_is_no_pass():
+    answers = amd.board() | amd.of_gpu(3, get_gpu_xgmi_link_status=UNSUPPORTED)
+    assert amd.verdict(answers) == ("incomplete", {("not-seen", 3)})
+
+
+def test_a_card_that_lacks_compute_units_does_not_meet_an_order():
+    answers = amd.board()
+    answers["kfd_nodes"][3]["simd_count"] = 266 * 4
+    run = amd.surveyed(answers)
+    run.order = parse_order("8 x MI300X")
+    assert h100.verdict(run) == ("fail", {("not-as-ordered", 3)})
+
+
 def test_the_pages_of_a_few_errors_are_no_wear():
     assert amd.verdict(amd.board() | amd.of_gpu(0, get_gpu_bad_page_info=[{"status": 0}] * 64)) == PASS
 

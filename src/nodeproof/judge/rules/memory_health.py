@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from nodeproof.catalog.gpus import find_model
 from nodeproof.records.health import GpuHealth, rise
 from nodeproof.records.inventory import Gpu
 from nodeproof.records.results import Finding
-from nodeproof.support.files import MIB
+from nodeproof.support.files import GIB, MIB
 
 # DCGM's limits.
 _MAX_UNCORRECTED_REMAPS = 512
@@ -67,7 +68,9 @@ def _remap_findings(health: GpuHealth) -> Iterator[Finding]:
 def _most_retired_pages(gpu: Gpu, health: GpuHealth) -> float:
     if gpu.vendor != "amd":
         return _MAX_RETIRED_PAGES
-    return health.retired_page_limit or (gpu.memory_bytes or math.inf) / _BYTES_FOR_A_BAD_PAGE
+    model = find_model(gpu.name)  # a partitioned card does not tell the size of its whole memory
+    memory_bytes = gpu.memory_bytes or (model.memory_gb * GIB if model else math.inf)
+    return health.retired_page_limit or memory_bytes / _BYTES_FOR_A_BAD_PAGE
 
 
 def _wear_findings(gpu: Gpu, health: GpuHealth) -> Iterator[Finding]:

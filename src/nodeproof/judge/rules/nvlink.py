@@ -46,11 +46,30 @@ def link_findings(gpu: Gpu, before: GpuHealth, after: GpuHealth, others: Sequenc
     if gpu.virtual or _mig_cuts_links(gpu) or (gpu.mig and after.nvlinks_up is None):
         return
     wiring = _wiring(gpu, after, alike)
-    if not after.nvlinks_up:  # with every link down, some drivers answer that the GPU has none
+    if gpu.vendor == "amd" and after.nvlinks_up != 0 and (finding := _xgmi_finding(gpu, after, alike)):
+        yield finding
+    elif not after.nvlinks_up:  # with every link down, some drivers answer that the GPU has none
         siblings = [other for other in alike if not _mig_cuts_links(other.gpu)]
         yield from _unlinked_findings(gpu, after, wiring, siblings)
     elif after.nvlinks_up < wiring.links:
         yield _partial_finding(gpu, after.nvlinks_up, wiring, alike)
+
+
+def _xgmi_finding(gpu: Gpu, health: GpuHealth, alike: list[OtherGpu]) -> Finding | None:
+    """The kernel and amdsmi each give an account of the links. Either may set one GPU apart from all its siblings."""
+    model = find_model(gpu.name)
+    if model is None or gpu.mig or gpu.error or len(alike) < 2:
+        return None
+    # An MI250's GPU is joined to only some others, so a container may show none of its peers.
+    has_its_peers = model.nvlinks or (model.gpus_on_a_card > 1 and len(alike) + 1 >= FULL_BOARD)
+    if has_its_peers and gpu.nvlink is None and all(other.gpu.nvlink for other in alike):
+        message = f"The driver started GPU {gpu.index} with no NVLink to its siblings, which are joined to each other."
+        return Finding("nvlink-down", "fail", message, _RESET_ALL)
+    is_whole = model.nvlinks and health.nvlinks_up == model.nvlinks
+    if is_whole and health.nvlinks is None and all(other.health and other.health.nvlinks for other in alike):
+        message = f"GPU {gpu.index} does not show the state of its NVLinks, as its siblings do. All may be down."
+        return Finding.not_tested("not-seen", message, "Compare the GPUs in `amd-smi xgmi`.")
+    return None
 
 
 def _mig_cuts_links(gpu: Gpu) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nodeproof.catalog.gpu_names import form_of, largest_gb, read_name, variants
 from nodeproof.catalog.gpus import GpuModel, find_model
 from nodeproof.catalog.orders import OTHER_MODEL_WORDS
-from nodeproof.records.inventory import SURVEY_INTERRUPTED, Gpu, Inventory
+from nodeproof.records.inventory import LANES_IN_A_COMPUTE_UNIT, SURVEY_INTERRUPTED, Gpu, Inventory
 from nodeproof.records.order import CardName, Order
 from nodeproof.records.results import Finding
 from nodeproof.records.run import Run
@@ -89,6 +89,9 @@ def _fault(wanted: CardName, gpu: Gpu) -> str | None:
     least_gb = wanted.memory_gb or (model.memory_gb if model else 0)
     if gpu.memory_bytes is not None and gpu.memory_bytes < least_gb * _LEAST_BYTES_IN_GB:
         return f"{gpu.name} with {gpu.memory_bytes / GIB:.0f} GiB, less than {least_gb:g} GB"
+    units = (gpu.cores or 0) // LANES_IN_A_COMPUTE_UNIT
+    if gpu.vendor == "amd" and model and 0 < units < model.sms:
+        return f"{gpu.name} with {units} of its {model.sms} compute units"
     return None
 
 

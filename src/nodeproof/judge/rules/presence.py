@@ -156,7 +156,7 @@ def _board_findings(inventory: Inventory) -> Iterator[Finding]:
 
 def _is_on_a_board(gpu: Gpu) -> bool:
     model = find_model(gpu.name)
-    return bool((model and model.nvlinks) or (gpu.nvlink and gpu.nvlink.switched))
+    return bool((model and (model.nvlinks or model.gpus_on_a_card > 1)) or (gpu.nvlink and gpu.nvlink.switched))
 
 
 def _hidden_findings(gpus: list[Gpu]) -> Iterator[Finding]:

@@ -36,6 +36,10 @@ class AmdCard:
         return len(self.nodes) > 1 or (node.partition_mode in ("DPX", "TPX", "QPX", "CPX")) or is_a_part
 
     @property
+    def units(self) -> int:
+        return sum(map(_units, self.nodes))
+
+    @property
     def is_instinct(self) -> bool:
         return self.name.startswith("AMD Instinct")
 

@@ -7,7 +7,7 @@ from nodeproof.probes.amd.cards import AmdCard
 from nodeproof.probes.amd.health import ecc_blocks
 from nodeproof.probes.amd.links import describe_xgmi
 from nodeproof.probes.amd.queries import Queries
-from nodeproof.records.inventory import Gpu
+from nodeproof.records.inventory import LANES_IN_A_COMPUTE_UNIT, Gpu
 
 _MEMORY_BLOCK = 0x1  # UMC
 _SET_CLOCKS = ("LOW", "MANUAL", "DETERMINISM", "STABLE_STD", "STABLE_MIN_SCLK")  # performance levels
@@ -29,6 +29,7 @@ def describe_gpu(queries: Queries, index: int, card: AmdCard, cards: list[AmdCar
     else:
         gpu.ordinal = card.ordinals[node.node]
         gpu.memory_bytes = None if card.shares_host_memory else node.memory_bytes or None
+        gpu.cores = card.units * LANES_IN_A_COMPUTE_UNIT or None
         gpu.nvlink = describe_xgmi(queries, card, cards)
 
     # The port above the GPU is the card's own bridge, whose width says nothing of the slot's.
