@@ -211,15 +211,21 @@ class Telemetry:
 
     def evenly_spaced(self) -> "Telemetry":
         """Readings thin out as a run goes on. Without the surplus of early ones, a share of them is a share of time."""
-        gaps = [later - earlier for earlier, later in pairwise(self.time)]
+        rows = {time: row for row, time in enumerate(self.time)}
+        times = sorted(rows)  # a window's spans may overlap, and come in any order
+        gaps = [later - earlier for earlier, later in pairwise(times)]
         tenth = len(gaps) // 10
         if tenth < _LEAST_GAPS:
             return self
         early, late = statistics.median(gaps[:tenth]), statistics.median(gaps[-tenth:])
         if not 0 < _UNEVEN * early < late:
             return self
-        one_in_each_gap = {time // late: time for time in self.time}
-        return self.window((time, time) for time in one_in_each_gap.values())
+        kept = {time // late: rows[time] for time in times}.values()
+        even = Telemetry(gpu=self.gpu)
+        for column in ("time", *_COLUMNS):
+            values = getattr(self, column)
+            getattr(even, column).extend(values[row] for row in kept if row < len(values))
+        return even
 
     def readable(self, column: str) -> list[float]:
         return [value for value in getattr(self, column) if value is not None]

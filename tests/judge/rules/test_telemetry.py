@@ -120,6 +120,18 @@ def test_a_share_of_the_load_is_one_of_time_wherever_it_lies(start):
     assert "for 30% of the load" in finding.message
 
 
+@pytest.mark.parametrize("spans", [[(200, 270), (90, 200)], [(180, 270), (90, 270)], [(120, 270), (90, 120)]])
+def test_spans_give_the_same_even_readings_in_any_order(spans):
+    (series,) = burnt().telemetry
+    assert series.window(spans).evenly_spaced() == series.window([(90, 270)]).evenly_spaced()
+
+
+def test_a_long_run_that_lacks_a_column_is_still_judged():
+    run = burnt((20, 70, {}))
+    run.telemetry[0].processes = []
+    assert [finding.severity for finding in judge_load(run)] == ["fail"]
+
+
 def test_a_thermal_limit_of_zero_fails_any_slowdown_and_no_cool_gpu():
     assert rated(window(first(0, HEAT)), Limits(thermal_share=0)) == {}
     assert rated(window(first(1, HEAT)), Limits(thermal_share=0)) == {"thermal-slowdown": "fail"}
